@@ -102,6 +102,7 @@ class StackSearch:
         context = session.inventory((), [*telling, *lineage])
         self._judge_whole = session.judge_within(context)
         self._judge_part = session.judge_within(replace(context, extent=Extent.PARTIAL))
+        self._judge_alone = session.judge_within(Inventory.of((), Extent.PARTIAL))
         self._extras = frozenset(
             (each.name, extra) for each in demands for extra in each.need.extras
         )
@@ -161,12 +162,13 @@ class StackSearch:
         return choose_libraries(wheel, None, self.session.target) is not wheel
 
     def _fails_beside_any_torch(self, wheel: Build) -> bool:
-        if self._adapts(wheel):
+        return not self._adapts(wheel) and _lacks_code(self._judge_part(self.outside, wheel.name))
+
+    def _fails_by_itself(self, torch: Offer | None) -> bool:
+        """Judged once for all searches, where each release of a GPU wheel has its own."""
+        if torch is None or torch.installed or torch.from_source:
             return False
-        faults = (
-            e for e in self._judge_part(self.outside, wheel.name) if e.verdict is Verdict.FAILS
-        )
-        return any(each.code.concerns(Topic.GPU_CODE) and not each.add for each in faults)
+        return _lacks_code(self._judge_alone([self._facts.known(torch)], TORCH))
 
     def sets(self) -> Iterator[StackSet]:
         """Working sets, best first."""
@@ -226,6 +228,8 @@ class StackSearch:
 
     def complete(self, torch: Offer | None, trail: Rejections | None = None) -> Iterator[StackSet]:
         """The sets around one torch that work as far as is known."""
+        if trail is None and self._fails_by_itself(torch):
+            return
         trail = trail or Rejections(wanted=False)
         chosen = {TORCH: torch} if torch is not None else {}
         blocking = self._barred(torch) or self._blocking(chosen, self._judge(chosen))
@@ -441,6 +445,12 @@ class StackSearch:
                 self.session.skipped_unknown = True
                 blocking.append(finding)
         return blocking
+
+
+def _lacks_code(findings: Iterable[Finding]) -> bool:
+    """Whether a build fails on the GPU or the driver, whatever is installed beside it."""
+    faults = (each for each in findings if each.verdict is Verdict.FAILS)
+    return any(each.code.concerns(Topic.GPU_CODE) and not each.add for each in faults)
 
 
 def _usual_compiler(torch: Build) -> str | None:
