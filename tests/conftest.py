@@ -16,6 +16,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+from gpupip.machine import environments  # noqa: E402
 from tests.support import SHARED, cli, fatbins, indexes, isolation, servers, venvs  # noqa: E402
 from tests.support.wheels import HOST  # noqa: E402
 from tests.support.world import World  # noqa: E402
@@ -82,8 +83,21 @@ def refused_hosts(tmp_path, monkeypatch):
         pytest.fail(f"the test tried to reach {', '.join(hosts)}", pytrace=False)
 
 
+@pytest.fixture(scope="session")
+def empty_venv(make_venv):
+    return make_venv()
+
+
 @pytest.fixture
-def gpupip(capfd):
+def gpupip(capfd, monkeypatch, empty_venv):
+    """Where a test names no environment, an empty one stands in for the one that runs pytest.
+
+    No answer then depends on what a developer has installed, and none spends time reading it.
+    """
+    active = environments._shell_environment
+    monkeypatch.setattr(
+        environments, "_shell_environment", lambda own: active(own) or empty_venv.python
+    )
     return functools.partial(cli.run_in_process, capfd)
 
 

@@ -168,7 +168,7 @@ def test_an_override_needs_uv(gpupip, world, install):
 )
 def test_a_failure_leaves_the_old_file(gpupip, world, arguments, code, said):
     FILE.write_text(old := "# gpupip constraints, format 1\nfilelock\n")
-    result = gpupip("constraints", *arguments, "-o", FILE)
+    result = gpupip("constraints", *arguments, "-o", FILE, "--retries=1")
     assert (result.code, result.stdout) == (code, "")
     assert said in result.stderr
     assert FILE.read_text() == old
@@ -176,7 +176,7 @@ def test_a_failure_leaves_the_old_file(gpupip, world, arguments, code, said):
 
 def test_an_outage_of_one_page_counts(gpupip, world):
     world.torch_index.fail("/xformers/", 500)
-    result = gpupip("constraints", "torch", "xformers", *H100, "--json")
+    result = gpupip("constraints", "torch", "xformers", *H100, "--json", "--retries=1")
     assert (result.code, result.json["verdict"]) == (3, "unknown")
 
 

@@ -243,6 +243,7 @@ class TestFileHost:
 class TestPatience:
     WINDOWS = ("--platform", "win_amd64", *H100)
 
+    @pytest.mark.slow
     def test_a_slow_index_gets_the_timeout_where_nothing_else_runs(self, resolve, world):
         world.torch_index.hooks.append(lambda r: r.path == "/whl/torch/" and time.sleep(3.3))
         assert version(resolve("torch", *self.WINDOWS, "--retries", "0")) == "2.16.0+cu132"

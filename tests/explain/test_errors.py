@@ -1,5 +1,6 @@
 """Each error that ``explain`` knows: its cause, its advice, and however it is pasted."""
 
+import functools
 import json
 import re
 import textwrap
@@ -73,6 +74,7 @@ MANGLINGS = {
 }
 
 
+@functools.cache
 def reading(text):
     paste = clean(text)
     facts = read_facts(paste)

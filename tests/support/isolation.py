@@ -86,6 +86,9 @@ def _variables(home, network):
         proxy, direct = (own_proxy, direct) if own_proxy else (proxy, direct + _pypi_hosts())
     # Programs disagree on which case wins, so tests that set a proxy need only think of one.
     proxies = {"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": ",".join(direct)}
+    if not network:  # no public authority is needed, and each command would load them all
+        kept.pop("PIP_CERT", None)
+        kept["REQUESTS_CA_BUNDLE"] = str(home / "system")
     return {
         **kept,
         **proxies,
