@@ -11,6 +11,7 @@ import ast
 import re
 from collections.abc import Iterator, Mapping
 
+from gpupip.binaries.python_guards import conditions
 from gpupip.binaries.python_source import dotted
 from gpupip.requirement import parse_version
 
@@ -56,13 +57,9 @@ def read_checks(tree: ast.Module, bindings: Mapping[str, str]) -> Iterator[str]:
 
 def _required(test: ast.expr, *, holds: bool) -> Iterator[tuple[ast.expr, str, ast.expr]]:
     """The comparisons that must each be true, if *test* is to come out as *holds* says."""
-    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-        yield from _required(test.operand, holds=not holds)
-    elif isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) == holds:
-        for value in test.values:
-            yield from _required(value, holds=holds)
-    elif isinstance(test, ast.Compare) and (holds or len(test.ops) == 1):
-        sides = [test.left, *test.comparators]
-        for left, kind, right in zip(sides, test.ops, sides[1:], strict=False):
-            if operator := _OPERATORS.get(type(kind)):
-                yield left, operator if holds else _NEGATED[operator], right
+    for part, is_true in conditions(test, holds=holds):
+        if isinstance(part, ast.Compare) and (is_true or len(part.ops) == 1):
+            sides = [part.left, *part.comparators]
+            for left, kind, right in zip(sides, part.ops, sides[1:], strict=False):
+                if operator := _OPERATORS.get(type(kind)):
+                    yield left, operator if is_true else _NEGATED[operator], right

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import enum
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 
 from gpupip.binaries.python_source import children, dotted, walk
@@ -32,6 +33,14 @@ _NEW_ENOUGH = re.compile(
     r"torch_(?:version_)?(?:is_)?(?:greater|gte?_|ge_|at_least|\w+_compatible$)", re.IGNORECASE
 )
 _RELEASE = re.compile(r"\d+\.\d+[\w.]*")
+_ASKS_FOR_A_MODULE = re.compile(
+    r"(?:\w+\.)*_*(?:"
+    r"(?:is_)?(?!is_)(?P<called>[a-z]\w*?)_(?:available|installed)(?:\(\))?"
+    r"|has_(?P<flag>\w+)(?:\(\))?"
+    r"|(?:find_spec|\w*available|\w*installed)\('(?P<quoted>\w+)'\)"
+    r")(?:(?P<absent> is None)| is not None)?",
+    re.IGNORECASE,
+)
 _CATCHING = frozenset(
     ["BaseException", "Exception", "ImportError", "ModuleNotFoundError", "AttributeError"]
 )
@@ -92,6 +101,27 @@ def _of_version(test: ast.Compare) -> Outcome:
     if isinstance(operator, ast.Gt | ast.GtE):
         return Outcome.TRUE
     return Outcome.FALSE if isinstance(operator, ast.Lt | ast.LtE | ast.Is) else Outcome.GUARD
+
+
+def conditions(test: ast.expr, *, holds: bool) -> Iterator[tuple[ast.expr, bool]]:
+    """The parts of *test*, each with what it must come to for the whole to come to *holds*."""
+    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+        yield from conditions(test.operand, holds=not holds)
+    elif isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) == holds:
+        for value in test.values:
+            yield from conditions(value, holds=holds)
+    else:
+        yield test, holds
+
+
+def insisted_on(node: ast.If) -> Iterator[str]:
+    """The modules without which it raises, as ``if not is_torch_available(): raise …`` does."""
+    for branch, holds in ((node.body, False), (node.orelse, True)):
+        if branch and isinstance(branch[-1], ast.Raise) and not any(map(returns, branch)):
+            for part, is_true in conditions(node.test, holds=holds):
+                asked = _ASKS_FOR_A_MODULE.fullmatch(ast.unparse(part))
+                if asked and is_true != bool(asked["absent"]):
+                    yield (asked["called"] or asked["flag"] or "").lower() or asked["quoted"]
 
 
 def returns(node: ast.AST) -> bool:

@@ -7,7 +7,14 @@ import enum
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from gpupip.binaries.python_guards import Outcome, outcome, recovers, returns, suppresses
+from gpupip.binaries.python_guards import (
+    Outcome,
+    insisted_on,
+    outcome,
+    recovers,
+    returns,
+    suppresses,
+)
 from gpupip.binaries.python_source import children, dotted, imported_from
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -130,6 +137,8 @@ class _Reader:
 
     def _if(self, node: ast.If, chance: Chance) -> Chance:
         self._expressions([node.test], chance)
+        for module in insisted_on(node):
+            _note(self.into.imports, module, chance)
         result = outcome(node.test)
         taken, other = _branches(result, chance)
         self.block(node.body, taken)

@@ -41,12 +41,12 @@ def prove(planner: Planner, result: Installed, carry_out: CarryOut) -> Installed
         result = _importing(planner, result, carry_out)
     finally:
         planner.options = options
-    if worst(result.imports) is not Verdict.FAILS and (
-        result.outcome.changes or result.outcome.resumed
-    ):
+    changed = result.outcome.changes or result.outcome.resumed
+    if changed and worst(result.imports) < Verdict.UNKNOWN:
         result = replace(result, trial=_on_the_gpu(planner, result.foreseen))
-    failed = worst([*result.imports, *(result.trial or ())]) is Verdict.FAILS
-    return replace(result, exit_code=int(failed or result.exit_code))
+    if worst(result.trial or ()) is Verdict.FAILS:
+        return replace(result, exit_code=Verdict.FAILS.exit_code())
+    return replace(result, exit_code=result.exit_code or worst(result.imports).exit_code())
 
 
 def _importing(planner: Planner, result: Installed, carry_out: CarryOut) -> Installed:
@@ -59,7 +59,7 @@ def _importing(planner: Planner, result: Installed, carry_out: CarryOut) -> Inst
             cache.store(_PROVED, key, imported)
         result = replace(result, imported=imported, imports=findings)
         faults = [each for each in findings if each.warn and (each.add or each.avoid)]
-        faults += [each for each in findings if each.verdict]
+        faults += [each for each in findings if each.verdict and each.code is Code.IMPORT_FAILED]
         if not faults or mends == MOST_MENDS:
             break
         # All that was asked for is there now, and must not be installed once more.

@@ -17,10 +17,18 @@ from gpupip.compat_matrix.rules.clashes import common_path
 from gpupip.compat_matrix.rules.frameworks import cuda_extras
 from gpupip.compat_matrix.rules.linking import needs_torch
 from gpupip.environment.builds import needs_cxx_exports
+from gpupip.index_scrapers.project_files import Offer
+from gpupip.requirement import line_name
 from gpupip.resolver.solve import Solution
 
 _SMALL = 4 << 20
 _MOST_TYPED = 30  # a longer list is a freeze, which has all that it needs
+
+
+def _is_worth_reading(offer: Offer, build: Build) -> bool:
+    """Whether it is small, or one of its extras has torch."""
+    has_extra = TORCH in map(line_name, build.contents.requires or ())
+    return has_extra or (offer.link is not None and (offer.link.size or 0) < _SMALL)
 
 
 class Aftermath:
@@ -40,9 +48,9 @@ class Aftermath:
         named = {n: pair for n, pair in solution.builds.items() if session.offers.is_named(n)}
         if any(cuda_extras(build, session.target) for _, build in named.values()):
             return True
-        # A small package may import torch without requiring it, as sageattention does.
-        small = {n: b for n, (e, b) in named.items() if e.link and (e.link.size or 0) < _SMALL}
-        read = session.with_python(small).values() if len(named) <= _MOST_TYPED else ()
+        # A package may import torch without requiring it, as sageattention and coqui-tts do.
+        likely = {name: pair[1] for name, pair in named.items() if _is_worth_reading(*pair)}
+        read = session.with_python(likely).values() if len(named) <= _MOST_TYPED else ()
         if any(map(ctypes_libraries, read)):
             return True
         uses = (use for build in read if build.python for use in build.python.imports)

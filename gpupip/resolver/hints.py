@@ -9,6 +9,7 @@ from itertools import chain
 from gpupip.codes import Code, Topic
 from gpupip.compat_matrix import drivers
 from gpupip.compat_matrix.amd_wheels import amd_advice
+from gpupip.compat_matrix.build import Build, Contents
 from gpupip.compat_matrix.findings import Finding
 from gpupip.compat_matrix.gpus import integrated
 from gpupip.compat_matrix.packages import TORCH, traits
@@ -16,7 +17,10 @@ from gpupip.compat_matrix.rules.coverage import needed_driver
 from gpupip.compat_matrix.rules.driver import upgrade_advice
 from gpupip.compat_matrix.target import Target
 from gpupip.compat_matrix.torch_recipe import torch_recipe
+from gpupip.errors import CommandError
 from gpupip.index_scrapers.catalog import Catalog
+from gpupip.index_scrapers.links import Link
+from gpupip.machine.interpreter import OLDEST_PYTHON
 from gpupip.requirement import Need
 from gpupip.resolver.demands import Demand
 from gpupip.resolver.notes import declared_alternative
@@ -32,8 +36,9 @@ from gpupip.text import listing
 _NEWEST_PYTHON = 14
 
 
-def ways_out(search: StackSearch, findings: Sequence[Finding]) -> list[Hint]:
+def ways_out(search: StackSearch, findings: Sequence[Finding], first: Sequence[Hint]) -> list[Hint]:
     hints = [
+        *first,
         *_amd_builds(search.session, findings),
         *_other_hashes(search),
         *_other_sources(search),
@@ -221,9 +226,37 @@ def _build_torch(search: StackSearch, findings: Sequence[Finding]) -> Iterator[H
 
 def _newer_python(session: Session) -> Iterator[Hint]:
     for minor in range(session.target.python[1] + 1, _NEWEST_PYTHON + 1):
-        targets = [
-            replace(each, python=(3, minor), interpreter_tags=None, interpreter_markers=None)
-            for each in session.targets
-        ]
-        if torch := declared_alternative(session.varied(targets=targets), ()):
+        if torch := declared_alternative(session.varied(targets=_with_python(session, minor)), ()):
             yield Hint(f"this GPU needs a newer Python: with 3.{minor}, {torch.label} should run")
+
+
+def _with_python(session: Session, minor: int) -> list[Target]:
+    return [
+        replace(each, python=(3, minor), interpreter_tags=None, interpreter_markers=None)
+        for each in session.targets
+    ]
+
+
+def older_python(session: Session) -> Hint | None:
+    """For a request that needs releases from before its Python: the newest Python that serves.
+
+    That Python is not at hand to read an sdist, so wheels come first, and one that does not build
+    with this Python is taken to require nothing.
+    """
+
+    def prepare(need: Need) -> Build:
+        try:
+            return session.direct.build(need)
+        except CommandError:
+            if link := Link.from_url(str(need.url)):
+                return Build(need.name, link.parts.version, Contents(requires=()))
+            raise
+
+    request = replace(session.request, prefer_binary=True)
+    session.budget.deadline()
+    for minor in range(session.target.python[1] - 1, OLDEST_PYTHON[1] - 1, -1):
+        empty = Session(request, _with_python(session, minor), session.catalog, {}, prepare)
+        empty.budget = session.budget
+        if (found := trial(empty)) and found.search:
+            return Hint(f"use an older Python: with 3.{minor}, {summary(found)} should run")
+    return None

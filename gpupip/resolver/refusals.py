@@ -5,9 +5,10 @@ from __future__ import annotations
 from gpupip.codes import Code
 from gpupip.compat_matrix.findings import Finding, Verdict
 from gpupip.compat_matrix.packages import TORCH, traits
+from gpupip.requirement import parse_pep508
 from gpupip.resolver.availability import askers, unmet, wish
 from gpupip.resolver.demands import Demand
-from gpupip.resolver.hints import ways_out
+from gpupip.resolver.hints import older_python, ways_out
 from gpupip.resolver.nodes import (
     Candidate,
     Impossible,
@@ -69,8 +70,10 @@ def _explained(failure: Failure) -> Refusal:
     elif missed := missed_wheels(findings, session.catalog.finder.assets.outages):
         verdict, findings = Verdict.UNKNOWN, [*findings, *missed]
         reasons += [each.message for each in missed]
-    elif search is not None:
-        hints += ways_out(search, findings)
+    else:
+        if code is Code.NO_FILE and failure.met_gpu:
+            hints += filter(None, [older_python(session)])
+        hints = ways_out(search, findings, hints) if search else hints
     return Refusal(
         code,
         message,
@@ -88,7 +91,10 @@ def refuse_unmended(solution: Solution, faults: list[Finding]) -> Refusal:
         names = " and ".join(str(each.package) for each in left)
         hint = Hint(f"uninstall {names} first, or leave that broken:", ("--allow", left[0].code))
         return Refusal(left[0].code, left[0].message, findings=tuple(left), hints=(hint,))
-    hints = [*other_pins(solution, faults)]
+    hints, session = [*other_pins(solution, faults)], solution.session
+    bounds = [Demand(parse_pep508(each.avoid), "bound") for each in faults if each.avoid]
+    if not hints and any(not any(session.offers.available(e.name, [e])) for e in bounds):
+        hints += filter(None, [older_python(session)])
     hints = hints or [Hint(fix) for fix in dict.fromkeys(each.fix for each in faults) if fix]
     codes = ",".join(dict.fromkeys(each.code for each in faults))
     hints.append(Hint("to go on all the same:", ("--allow", codes)))

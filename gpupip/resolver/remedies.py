@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain, islice
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from gpupip.codes import Code, Topic
@@ -88,6 +89,8 @@ def needed(after: Aftermath) -> Iterator[Remedy]:
         if fault.verdict and wanted and (fault in after.own or name in after.solution.builds):
             if fault.add:
                 yield _addition(after, fault)
+                if fault.code in (Code.UNDECLARED_REQUIREMENT, Code.IMPORT_FAILED):
+                    yield _addition(after, fault, [*map(_without_a_bound, fault.add)])
             elif fault.code is Code.MIXED_CUDA:
                 yield from _one_cuda(after, fault)
 
@@ -167,8 +170,14 @@ def _demand(after: Aftermath, fault: Finding, text: str, *, added: bool = False)
     return Demand(parse_pep508(text), "added" if added else "bound", by, shallow, because=fault)
 
 
-def _addition(after: Aftermath, fault: Finding) -> Remedy:
-    return Remedy(fault, tuple(_demand(after, fault, text, added=True) for text in fault.add))
+def _addition(after: Aftermath, fault: Finding, instead: Iterable[str] = ()) -> Remedy:
+    texts = instead or fault.add
+    return Remedy(fault, tuple(_demand(after, fault, text, added=True) for text in texts))
+
+
+def _without_a_bound(text: str) -> str:
+    """Nobody asked for the extra that states the bound, so it is no reason to refuse."""
+    return str(replace(parse_pep508(text), specifier=SpecifierSet()))
 
 
 def _other_releases(after: Aftermath, fault: Finding, holds: tuple[Need, ...]) -> Iterator[Remedy]:

@@ -8,9 +8,10 @@ from gpupip.codes import Code
 from gpupip.compat_matrix.findings import Finding, Verdict, waive
 from gpupip.compat_matrix.inventory import Inventory
 from gpupip.compat_matrix.judge import is_gpu_build
-from gpupip.compat_matrix.packages import traits
+from gpupip.compat_matrix.packages import TORCH, traits
 from gpupip.compat_matrix.target import Target
 from gpupip.environment.distributions import Distribution
+from gpupip.errors import CommandError
 from gpupip.index_scrapers.catalog import Catalog
 from gpupip.index_scrapers.finder import FileOutageError
 from gpupip.requirement import Need
@@ -92,7 +93,14 @@ def _despite_outages(session: Session) -> Plan:
 
 
 def _plan(session: Session) -> Plan:
-    settled = settle(session)
+    try:
+        settled = settle(session)
+    except CommandError as error:  # an sdist does not build, as old ones do not on a new Python
+        from gpupip.resolver.hints import older_python
+
+        if TORCH in session.first_demands and not error.hint and (hint := older_python(session)):
+            error.hint = hint.text
+        raise
     if isinstance(settled, Failure):
         from gpupip.resolver.refusals import refuse
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from gpupip.doctor.imports import try_imports
 from gpupip.tracebacks import root_cause
 from tests.support.cli import run
 from tests.support.wheels import wheel
@@ -78,6 +79,37 @@ def test_a_missing_module_is_added_from_the_package_s_own_extra(install, world):
     result = install("app", "--json").ok()
     assert result.json["imported"] and result.packages["app"]
     assert {each["name"]: each["version"] for each in result.json["install"]}["lib"] == "1"
+
+
+@pytest.mark.parametrize(
+    ("advice", "code"),
+    [
+        ("Reading audio needs more. Run: pip install app[audio]", 0),
+        ("This requires the Lib library.", 0),
+        ("Run: pip install other", 1),
+    ],
+)
+def test_an_error_s_own_advice_is_taken_if_an_extra_has_it(install, world, advice, code):
+    check = "import importlib.util\nif not importlib.util.find_spec('l' + 'ib'):\n"
+    check += f"    raise ImportError({advice!r})\ndef f(): pass"
+    world.index.add(app(check, requires=["lib; extra == 'audio'"]), lib("1", ""), wheel("other"))
+    result = install("app")
+    assert result.code == code and "other-1" not in result.stderr
+
+
+def test_an_import_that_does_not_end_is_unknown(install, world, monkeypatch):
+    monkeypatch.setitem(try_imports.__kwdefaults__, "timeout", 0.3)
+    world.index.add(app("import time\ntime.sleep(60)"))
+    result = install("app", "--json")
+    assert (result.code, result.json["verdict"]) == (3, "unknown")
+    assert install("app", "--allow=import-unproved").code == 0
+
+
+def test_a_library_of_another_maker_s_devices_is_a_failure(install, world):
+    error = "ImportError('libhccl.so: cannot open shared object file')"
+    world.index.add(app(f"def load(): raise {error}\nload()"))
+    result = install("app")
+    assert result.code == 1 and "app is for Huawei's Ascend chips, not H100" in result.stderr
 
 
 def test_a_project_is_never_guessed_from_a_module(install, world):

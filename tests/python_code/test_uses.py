@@ -198,3 +198,25 @@ def test_a_bundled_module_is_its_own_once_that_folder_is_on_the_path(read, setup
     source = f"import sys\n{setup}\nimport six, rich\n"
     reading = read({"app/__init__.py": source, "app/_vendor/six.py": ""})
     assert [use.name for use in reading.imports] == needed
+
+
+@pytest.mark.parametrize(
+    ("test", "needed"),
+    [
+        (
+            "not is_torch_available() or not utils.is_torchaudio_available()",
+            ["torch", "torchaudio"],
+        ),
+        ("importlib.util.find_spec('torch') is None", ["torch"]),
+        ("not (HAS_TORCH and _TRITON_AVAILABLE)", ["torch", "triton"]),
+        ("not is_package_available('PIL')", ["PIL"]),
+        ("not is_torch_available() and not is_flax_available()", []),
+        ("is_torch_available()", []),
+        ("fast and not is_torch_available()", []),
+        ("not torch.cuda.is_available()", []),
+    ],
+)
+def test_a_module_whose_absence_raises_is_imported(read, test, needed):
+    for text in (f"if {test}:\n  raise ImportError", f"if not ({test}): pass\nelse: raise E"):
+        assert [use.name for use in read(text).imports] == needed
+    assert not read(f"try:\n  if {test}:\n    raise Absent\nexcept Absent: pass").imports

@@ -2,6 +2,7 @@
 
 import random
 import shlex
+import sys
 
 import pytest
 
@@ -101,3 +102,24 @@ def test_every_command_in_a_hint_succeeds(resolve, world, gpupip, seed):
     assert result.code == 1 and result.json["hints"]
     for command in filter(None, (each["command"] for each in result.json["hints"])):
         gpupip(*shlex.split(command)[1:]).ok()
+
+
+def test_a_large_package_that_leaves_torch_to_an_extra_gets_the_newest(resolve, world):
+    files = {
+        "app/__init__.py": "if not is_torch_available():\n    raise ImportError\ndef f(): pass"
+    }
+    files["app/weights"] = random.Random(0).randbytes(5 << 20)
+    world.index.add(wheel("app", files=files, requires=["torch==2.5.1; extra == 'cuda'"]))
+    assert versions(resolve("app", *H100))["torch"] == "2.16.0"
+
+
+def test_the_bound_of_an_extra_gives_way_where_nothing_meets_it(resolve, world):
+    world.index.add(app("1.0", "import lib", "torch", "lib==1; extra == 'all'"), wheel("lib", "2"))
+    assert versions(resolve("app", *H100))["lib"] == "2"
+
+
+def test_a_provider_that_has_no_wheel_for_this_python_gets_an_older_python(resolve, world):
+    world.index.add(app("1.0", AT_IMPORT), stack.torch("2.16.0", "cu130", python="cp314"))
+    result = resolve("app", *H100, "--python-version=3.14", "--torch-index-url=none")
+    minor = sys.version_info.minor
+    assert result.code == 1 and f"older Python: with 3.{minor}, torch 2.14" in result.stdout
