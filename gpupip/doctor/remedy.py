@@ -46,6 +46,16 @@ def _names(diagnosis: Diagnosis, faults: Sequence[Finding]) -> list[str]:
     return sorted(names)
 
 
+def _through_users(diagnosis: Diagnosis, names: Sequence[str]) -> list[str]:
+    """*names*, with the packages that require one of them in its place. torch stays."""
+    builds, users = diagnosis.environment.builds.values(), dict[str, set[str]]()
+    for build in builds:
+        for need in build.requirements(diagnosis.target):
+            if need.name != TORCH:
+                users.setdefault(need.name, set()).add(build.name)
+    return sorted({user for name in names for user in users.get(name, [name])})
+
+
 def _wishes(diagnosis: Diagnosis, names: Sequence[str]) -> list[Need]:
     """What the packages that stay require of those that may move."""
     markers = diagnosis.target.markers
@@ -68,7 +78,7 @@ def _mends(plan: Plan, faults: Iterable[Finding]) -> bool:
     """Whether the plan is rid of one of the faults, and is known to work or is to be compiled."""
     doubts = {each.package for each in plan.findings if each.verdict >= Verdict.UNKNOWN}
     works = plan.verdict < Verdict.FAILS and doubts <= set(to_compile(plan))
-    remaining = {(each.code, each.package) for each in plan.findings}
+    remaining = {(each.code, each.package) for each in plan.findings if each.severity != "note"}
     worst = max(each.verdict for each in faults)
     return works and any(
         (each.code, each.package) not in remaining for each in faults if each.verdict is worst
@@ -109,9 +119,20 @@ class Remedies:
             return plan
 
     def _mend(self, faults: Sequence[Finding]) -> Plan | None:
+        """Where no release of a dependency works, its user may have one that does without."""
+        names = _names(self.diagnosis, faults)
+        try:
+            return self._asking_for(names, faults)
+        except Refusal:
+            users = _through_users(self.diagnosis, names)
+            with suppress(Refusal):
+                if users != names and (plan := self._asking_for(users, faults)):
+                    return plan
+            raise
+
+    def _asking_for(self, names: Sequence[str], faults: Sequence[Finding]) -> Plan | None:
         """torch is never replaced for what only degrades."""
         diagnosis = self.diagnosis
-        names = _names(diagnosis, faults)
         # The resolver keeps what is installed, so it must not see what has to be installed again.
         harmed = {each.package for each in faults if each.code.concerns(Topic.FILES)}
         if any(each.code is Code.MISSING_LIBRARY for each in faults):

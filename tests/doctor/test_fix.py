@@ -45,6 +45,16 @@ def test_only_the_companion_moves_and_the_change_can_be_undone(doctor, venv, bro
     assert venv.installed()["torchaudio"] == "2.11.1"
 
 
+@pytest.mark.slow
+def test_a_dependency_that_nothing_mends_is_left_by_its_user(doctor, venv, install, world):
+    """What plain ``pip install torchaudio xformers`` leaves."""
+    audio, xformers = world.dist("torchaudio", "2.11.1"), stack.pure_xformers()
+    install("2.16.0", "cu132", "3.9.0", audio, xformers, stack.mslk_placeholder())
+    result = doctor("--fix", "--yes", "--torch-index-url=none").ok()
+    assert result.json["verdict"] == "runs"
+    assert changed(result).keys() >= {"torch", "torchaudio", "xformers"}
+
+
 def test_nothing_changes_without_consent(doctor, venv, broken_audio):
     result = doctor("--fix", json=False)
     assert (result.code, venv.installed()["torchaudio"]) == (1, "2.11.1")
