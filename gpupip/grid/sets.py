@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import groupby, islice
 
 from gpupip.compat_matrix.build import Build
 from gpupip.compat_matrix.findings import Verdict, worst
-from gpupip.compat_matrix.inventory import Inventory
-from gpupip.compat_matrix.judge import judge
+from gpupip.compat_matrix.inventory import Extent, Inventory
+from gpupip.compat_matrix.judge import judge, judge_package
 from gpupip.compat_matrix.matrix import Matrix
-from gpupip.compat_matrix.packages import TORCH, platform_name
+from gpupip.compat_matrix.packages import TORCH, platform_name, traits
+from gpupip.compat_matrix.rules.linking import is_for_another_torch
 from gpupip.compat_matrix.target import Target
 from gpupip.grid.advice import recommend
 from gpupip.grid.rows import Cell, Row, Rows
@@ -49,7 +50,7 @@ class Sets:
         for need in needs:
             self._needs.setdefault(platform_name(need.name, rows.host.platform), []).append(need)
         self._installable = cache(self._find_installable)
-        self._searches: dict[tuple[Target, ...], KnownSets] = {}
+        self._loading: dict[tuple[int, str], list[Offer]] = {}
 
     def of(self, projects: Sequence[str]) -> list[SetRow]:
         """Every build of torch beside which all of *projects* load, newest first."""
@@ -64,9 +65,8 @@ class Sets:
         self, torch: Build, names: Sequence[str], targets: tuple[Target, ...]
     ) -> tuple[Build, ...]:
         """The newest builds of *names* that work with *torch*, and what they bring; or nothing."""
-        if targets not in self._searches:  # one search remembers what it has judged
-            self._searches = {targets: KnownSets(self._matrix, targets, self._offers)}
-        found = self._searches[targets].around(torch, [*map(Need, names)])
+        search = KnownSets(self._matrix, targets, partial(self._offers, torch))
+        found = search.around(torch, [*map(Need, names)])
         if found is None:
             return ()
         builds = {each.name: each for each in (*self._rows.compilers(torch), *found.builds)}
@@ -77,8 +77,24 @@ class Sets:
         rows = (Row(each, (), self._rows.files(each)) for each in builds)
         return [row for row in rows if all(map(row.installs_on, self._pythons))]
 
-    def _offers(self, name: str) -> list[Offer]:
-        return [Offer(name, e.build.version, build=e.build) for e in self._installable(name)]
+    def _offers(self, torch: Build, name: str) -> list[Offer]:
+        """The few builds that load beside *torch*, which is the same for every GPU and driver."""
+        key = id(torch), name
+        if key not in self._loading:
+            builds = (row.build for row in self._installable(name))
+            self._loading[key] = [
+                Offer(name, each.version, build=each) for each in builds if self._loads(each, torch)
+            ]
+        return self._loading[key]
+
+    def _loads(self, build: Build, torch: Build) -> bool:
+        if traits(build.name).role != "extension":
+            return True
+        if is_for_another_torch(build, torch):
+            return False
+        pair = Inventory.of([torch, build], Extent.PARTIAL)
+        faults = judge_package(build.name, pair, self._rows.host, self._matrix)
+        return worst(each for each in faults if not each.add) is not Verdict.FAILS
 
 
 def best_sets(
