@@ -13,6 +13,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+MOST_TYPED = 30
+"""A longer list of requirements is a freeze, whose lines nobody chose one by one."""
+
 
 @dataclass(frozen=True)
 class Location:

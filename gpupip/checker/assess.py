@@ -28,7 +28,7 @@ from gpupip.index_scrapers.links import Link
 from gpupip.index_scrapers.project_files import machine_key
 from gpupip.lockfiles.model import Document, Option, Selection, Variant, named
 from gpupip.lockfiles.project_python import pinned_python
-from gpupip.requirement import Location, Need
+from gpupip.requirement import MOST_TYPED, Location, Need
 from gpupip.text import listing
 from gpupip.urls import local_path
 
@@ -36,7 +36,6 @@ _PYTHONS = range(8, 16)
 _OLD_PYTHONS: tuple[tuple[int, ...], ...] = ((3, 7), (3, 6))
 _RECENT_GLIBC = (2, 39)
 _NAMES_SHOWN = 8
-_MOST_TYPED = 30
 _BEYOND_PINS = (Code.HIDDEN_LIBRARY, Code.BUILD_ISOLATION)
 
 
@@ -124,7 +123,7 @@ def read_python(case: VariantCase, catalog: Catalog) -> None:
     """Give the case's picks their Python readings. A long file's lines were not each typed."""
     picks = case.installation.picks
     typed = {name for name, pick in picks.items() if pick.entry and not is_ordinary(name)}
-    if case.selection.locked or len(typed) > _MOST_TYPED:
+    if case.selection.locked or len(typed) > MOST_TYPED:
         typed = set()
     builds = catalog.with_python({name: pick.build for name, pick in picks.items()}, typed)
     picks.update({name: replace(picks[name], build=build) for name, build in builds.items()})

@@ -15,7 +15,8 @@ from gpupip.commands.pip_options import PipOptions
 from gpupip.commands.plan_results import Declined
 from gpupip.commands.planning import Planner
 from gpupip.commands.reporter import Reporter
-from gpupip.compat_matrix.findings import Finding, Verdict, waive
+from gpupip.compat_matrix.excuses import never_read, preloaded
+from gpupip.compat_matrix.findings import Finding, Verdict
 from gpupip.compat_matrix.fleet_judge import FleetJudge
 from gpupip.compat_matrix.inventory import Extent, Inventory
 from gpupip.environment.links import CARRIED
@@ -68,9 +69,7 @@ def with_preloads(
     if wheel is None:
         return plan, None
     fleet = FleetJudge(plan.targets, planner.catalog.matrix, planner.options.request.allow)
-    again = fleet.judge(replace(inventory, preloaded=wheel.preloaded))
-    findings = [each for each in plan.findings if each.code is not Code.HIDDEN_LIBRARY]
-    findings += (each for each in again if each.code is Code.HIDDEN_LIBRARY)
+    findings = preloaded(plan.findings, fleet.judge(replace(inventory, preloaded=wheel.preloaded)))
     message = f"{CARRIED} is added, to show {listing(wheel.preloaded)} where NVIDIA's libraries are"
     findings.append(Finding(Code.MADE_FINDABLE, Verdict.RUNS, None, message))
     picks = tuple(each for each in plan.picks if each.build.name != CARRIED)  # an earlier one
@@ -81,10 +80,8 @@ def doubt_unread(plan: Plan, planner: Planner) -> Plan:
     """Offline a wheel may stay unread, and pip or uv will install it without a look."""
     if not plan.unopened:
         return plan
-    message = f"the libraries of {listing(plan.unopened)} could not be read, and may hold GPU code"
-    unread = Finding(Code.NOT_READ, Verdict.UNKNOWN, None, message, "leave out --offline")
-    others = (each for each in plan.findings if each.code is not Code.NOT_READ)
-    return replace(plan, findings=(*others, *waive([unread], planner.options.request.allow)))
+    findings = never_read(plan.findings, plan.unopened, planner.options.request.allow)
+    return replace(plan, findings=tuple(findings))
 
 
 def check_output(output: Path, options: PipOptions) -> None:

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from gpupip.codes import Code, Topic
 from gpupip.compat_matrix.build import Build
-from gpupip.compat_matrix.findings import Finding, Verdict
+from gpupip.compat_matrix.findings import Finding, Verdict, waive
+from gpupip.text import listing
 
 
 def there_before(faults: Iterable[Finding]) -> list[Finding]:
@@ -31,6 +32,22 @@ def before_compiling(findings: Iterable[Finding], compiled: Collection[str]) -> 
         else each
         for each in findings
     ]
+
+
+def preloaded(findings: Iterable[Finding], again: Iterable[Finding]) -> list[Finding]:
+    """*again* is the judgement with the libraries preloaded, which changes only who finds them."""
+    others = [each for each in findings if each.code is not Code.HIDDEN_LIBRARY]
+    return [*others, *(each for each in again if each.code is Code.HIDDEN_LIBRARY)]
+
+
+def never_read(
+    findings: Iterable[Finding], unopened: Iterable[str], allowed: Collection[str]
+) -> list[Finding]:
+    """A wheel that was to be read later is a doubt where pip or uv will install it instead."""
+    message = f"the libraries of {listing(unopened)} could not be read, and may hold GPU code"
+    unread = Finding(Code.NOT_READ, Verdict.UNKNOWN, None, message, "leave out --offline")
+    others = [each for each in findings if each.code is not Code.NOT_READ]
+    return [*others, *waive([unread], allowed)]
 
 
 def after_running(findings: Iterable[Finding], proven: Collection[str]) -> list[Finding]:

@@ -61,7 +61,7 @@ def advised(
             if need and need.name not in present:
                 return [str(need)]
     vetted = {names[0] for names in load_data("python.toml")["providers"].values()}
-    asked = map(canonicalize_name, _TO_INSTALL.findall(error))
+    asked: Iterable[str] = map(canonicalize_name, _TO_INSTALL.findall(error))
     return [name for name in asked if name in vetted and name not in present][:1]
 
 

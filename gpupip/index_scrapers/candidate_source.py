@@ -20,7 +20,7 @@ from gpupip.compat_matrix.packages import traits
 from gpupip.compat_matrix.target import Target
 from gpupip.errors import UnreachableError
 from gpupip.index_scrapers.catalog import Catalog
-from gpupip.index_scrapers.file_filter import FileFilter
+from gpupip.index_scrapers.file_filter import FileFilter, python_tags
 from gpupip.index_scrapers.known_files import known_project_files
 from gpupip.index_scrapers.links import Link
 from gpupip.index_scrapers.listing import Listing
@@ -108,7 +108,7 @@ class CandidateSource:
             return replace(known, outage=error.message)
         project_files = ProjectFiles(versions=set(listing.versions), listed=True)
         allowed = FileFilter.of(target)
-        pythons = frozenset(tag.rpartition("-")[0] for tag in allowed.tags)
+        pythons = python_tags(tuple(allowed.tags))
         for version in listing.versions:
             if release is None or Version(version.public) == release:
                 for link in listing.files(version, pythons):

@@ -25,6 +25,12 @@ def _python_allowed(requires_python: str, python: tuple[int, ...]) -> bool:
         return True  # as in pip
 
 
+@cache
+def python_tags(tags: tuple[str, ...]) -> frozenset[str]:
+    """Wheel tags without their platform, as ``cp311-abi3``."""
+    return frozenset(tag.rpartition("-")[0] for tag in tags)
+
+
 def _log_skipped(link: Link, reason: str) -> None:
     log.repeated(link.parts.name, "skipped %s: %s", link.filename, reason, kind=reason, shown=1)
 

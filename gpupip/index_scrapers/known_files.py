@@ -15,7 +15,7 @@ from gpupip.compat_matrix.build import variant_of
 from gpupip.compat_matrix.matrix import Matrix
 from gpupip.compat_matrix.packages import traits
 from gpupip.compat_matrix.target import Target
-from gpupip.index_scrapers.file_filter import FileFilter
+from gpupip.index_scrapers.file_filter import FileFilter, python_tags
 from gpupip.index_scrapers.links import parse_filename
 from gpupip.index_scrapers.project_files import (
     Index,
@@ -122,10 +122,5 @@ def _has_python(matrix: Matrix, name: str, version: Version, target: Target) -> 
         for parts in map(parse_filename, reading.files)
         if parts and parts.tags
     ]
-    own = _python_tags(tuple(target.tags))
+    own = python_tags(tuple(target.tags))
     return not tags or any(f"{python}-{abi}" in own for python, abi, _ in tags)
-
-
-@cache
-def _python_tags(tags: tuple[str, ...]) -> frozenset[str]:
-    return frozenset(tag.rpartition("-")[0] for tag in tags)

@@ -18,11 +18,10 @@ from gpupip.compat_matrix.rules.frameworks import cuda_extras
 from gpupip.compat_matrix.rules.linking import needs_torch
 from gpupip.environment.builds import needs_cxx_exports
 from gpupip.index_scrapers.project_files import Offer
-from gpupip.requirement import line_name
+from gpupip.requirement import MOST_TYPED, line_name
 from gpupip.resolver.solve import Solution
 
 _SMALL = 4 << 20
-_MOST_TYPED = 30  # a longer list is a freeze, which has all that it needs
 
 
 def _is_worth_reading(offer: Offer, build: Build) -> bool:
@@ -50,7 +49,7 @@ class Aftermath:
             return True
         # A package may import torch without requiring it, as sageattention and coqui-tts do.
         likely = {name: pair[1] for name, pair in named.items() if _is_worth_reading(*pair)}
-        read = session.with_python(likely).values() if len(named) <= _MOST_TYPED else ()
+        read = session.with_python(likely).values() if len(named) <= MOST_TYPED else ()
         if any(map(ctypes_libraries, read)):
             return True
         uses = (use for build in read if build.python for use in build.python.imports)

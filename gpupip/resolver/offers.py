@@ -13,7 +13,7 @@ from gpupip.compat_matrix.target import Target
 from gpupip.environment.distributions import Distribution
 from gpupip.errors import UnreachableError
 from gpupip.index_scrapers.catalog import Catalog
-from gpupip.index_scrapers.file_filter import FileFilter
+from gpupip.index_scrapers.file_filter import FileFilter, python_tags
 from gpupip.index_scrapers.links import Link
 from gpupip.index_scrapers.listing import Listing
 from gpupip.index_scrapers.project_files import Offer
@@ -88,7 +88,7 @@ class Offers:
             request.uploaded_prior_to,
         )
         self._nvidia = any(gpu.capability for target in targets for gpu in target.gpus)
-        self._pythons = frozenset(tag.rpartition("-")[0] for tag in self.filter.tags)
+        self._pythons = python_tags(tuple(self.filter.tags))
 
     def is_named(self, name: str) -> bool:
         return name in self._named

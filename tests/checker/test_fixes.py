@@ -1,5 +1,6 @@
 """Every fix that check suggests, applied, passes check."""
 
+import random
 import re
 import shlex
 import shutil
@@ -65,6 +66,44 @@ def test_the_edits_of_a_requirements_file(gpupip, text):
             check(gpupip, "r.txt", *target).ok()
             mended += 1
     assert mended
+
+
+PINS = {
+    "torch": ["==2.1.0", "==2.4.1", "==2.7.1", "==2.10.0", "==2.16.0", "<2.6", ">=2.9", ""],
+    "torchvision": ["==0.16.0", "==0.20.1", "==0.25.0", ""],
+    "torchaudio": ["==2.1.0", "==2.8.0", "==2.11.1", ""],
+    "xformers": ["==0.0.27", "==0.0.31", "==0.0.35", ""],
+    "triton": ["==3.1.0", "==3.6.0"],
+    "numpy": ["==1.26.4", "==2.2.6"],
+    "bitsandbytes": ["==0.46.1"],
+}
+LAYOUTS = {
+    "requirements.txt": "\n".join,
+    "pyproject.toml": '[project]\nname = "p"\nversion = "1"\ndependencies = {}\n[tool.uv]\n'.format,
+    "install.sh": lambda lines: f"pip install {shlex.join(lines)}\n",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(12))
+def test_any_edit_that_is_printed_makes_the_file_pass(gpupip, seed):
+    rng = random.Random(seed)
+    name, edited = rng.choice([*LAYOUTS]), 0
+    for _ in range(20):
+        names = ["torch", *rng.sample([*PINS][1:], rng.randint(0, 3))]
+        Path(name).write_text(LAYOUTS[name]([each + rng.choice(PINS[each]) for each in names]))
+        target, text = rng.choice(TARGETS), Path(name).read_text()
+        before = check(gpupip, name, *target)
+        offered = [each["edits"] for each in before.json["findings"] if each["edits"]]
+        # Offline, a wheel that the matrix lacks stays unknown whatever is changed beside it.
+        if offered and before.code == 1 and "unknown-build" not in before.codes:
+            apply(offered[0])
+            after = check(gpupip, name, *target)
+            assert after.code == 0, (text, target, Path(name).read_text(), after.json["findings"])
+            edited += 1
+        if edited == 2:
+            break
+    assert edited
 
 
 @pytest.mark.parametrize(

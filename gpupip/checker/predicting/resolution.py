@@ -37,12 +37,10 @@ from gpupip.compat_matrix.inventory import Edge
 from gpupip.compat_matrix.packages import TORCH, is_runtime, traits
 from gpupip.index_scrapers.project_files import Offer
 from gpupip.lockfiles.model import Entry
-from gpupip.requirement import Need
+from gpupip.requirement import MOST_TYPED, Need
 from gpupip.resolver.budget import Budget
 from gpupip.resolver.demands import needs_of
 from gpupip.text import listing
-
-_MOST_TYPED = 30
 
 
 def shown(need: Need) -> str:
@@ -157,7 +155,7 @@ class Resolution:
         if _is_plain(offer.name):
             return self.candidates.by_version(offer.name, offer.version, self.target), ""
         # What somebody typed merits a closer look than each line of a freeze from PyPI.
-        frozen = len(self.entries) > _MOST_TYPED and offer.index is not None and offer.index.is_pypi
+        frozen = len(self.entries) > MOST_TYPED and offer.index is not None and offer.index.is_pypi
         return self.candidates.read(offer, named=offer.name in self.entries and not frozen)
 
     def edges(self, offer: Offer, extras: frozenset[str]) -> list[Need]:

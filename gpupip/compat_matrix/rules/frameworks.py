@@ -14,6 +14,7 @@ from gpupip.compat_matrix.inventory import Extent, Inventory, Reason
 from gpupip.compat_matrix.packages import TORCH, matches, traits
 from gpupip.compat_matrix.rules.driver import jit_cuda, supported_cuda
 from gpupip.compat_matrix.rules.faults import is_within
+from gpupip.compat_matrix.rules.libraries import kernels_excused, lacks_kernels
 from gpupip.compat_matrix.runtime_wheels import cuda_major_of
 from gpupip.compat_matrix.target import Gpu, Target
 from gpupip.compat_matrix.versions import Capability
@@ -69,7 +70,7 @@ def excuse_helper(
 ) -> list[Finding]:
     """A dependency with code for the newest chips alone is a fast path of whatever requires it,
     if that has GPU code of its own."""
-    lacking = [each for each in findings if each.code in (Code.NO_KERNEL, Code.FEW_KERNELS)]
+    lacking = any(map(lacks_kernels, findings))
     kernels = build.contents.kernels
     if not lacking or not kernels or build.name in inventory.named:
         return list(findings)
@@ -78,12 +79,7 @@ def excuse_helper(
     if framework is None:
         return list(findings)
     excuse = f"{framework} uses it only on the GPUs that it is made for"
-    return [
-        Finding(Code.OPTIONAL_LIBRARY, Verdict.RUNS, e.package, f"{e.message}; {excuse}", gpu=e.gpu)
-        if e in lacking
-        else e
-        for e in findings
-    ]
+    return kernels_excused(findings, excuse)
 
 
 def _framework_above(name: str, inventory: Inventory, target: Target) -> str | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
@@ -129,6 +129,20 @@ def judge_choice(build: Build, chosen: Build, torch: Build, *, wanted: bool) -> 
         message = f"{build.label} has no library for CUDA {torch.contents.cuda} itself"
         if own.variant != torch.contents.variant and not falls_back:
             yield Finding(Code.NO_EXACT_LIBRARY, Verdict.UNKNOWN, build.name, message)
+
+
+def lacks_kernels(finding: Finding) -> bool:
+    return finding.code in (Code.NO_KERNEL, Code.FEW_KERNELS)
+
+
+def kernels_excused(findings: Iterable[Finding], why: str) -> list[Finding]:
+    """*findings*, with a note in place of each that says that kernels are lacking."""
+    return [
+        Finding(Code.OPTIONAL_LIBRARY, Verdict.RUNS, e.package, f"{e.message}; {why}", gpu=e.gpu)
+        if lacks_kernels(e)
+        else e
+        for e in findings
+    ]
 
 
 def as_optional(finding: Finding, build: Build) -> Finding:

@@ -13,6 +13,7 @@ from gpupip.compat_matrix.inventory import Extent, Inventory, Reason
 from gpupip.compat_matrix.linkage import symbol_family
 from gpupip.compat_matrix.loader import Process
 from gpupip.compat_matrix.packages import is_gpu_project
+from gpupip.compat_matrix.rules.libraries import kernels_excused, lacks_kernels
 from gpupip.compat_matrix.rules.linking import missing_symbols
 from gpupip.compat_matrix.site import Links
 from gpupip.compat_matrix.target import Target
@@ -95,18 +96,13 @@ def with_linked_kernels(
     findings: Sequence[Finding], build: Build, inventory: Inventory, target: Target
 ) -> list[Finding]:
     """A binding with fewer kernels than the wheel that it links is judged through that wheel."""
-    lacking = [each for each in findings if each.code in (Code.NO_KERNEL, Code.FEW_KERNELS)]
+    lacking = any(map(lacks_kernels, findings))
     found = lenders(build, inventory) if lacking else {}
     holders = [each[0] for each in found.values() if each and _count(each[0]) > _count(build)]
     if not (holders or (None in found.values() and _awaits_a_sister(build, inventory, target))):
         return list(findings)
     rest = f"most of its kernels are in {holders[0].name if holders else 'a wheel that it links'}"
-    return [
-        Finding(Code.OPTIONAL_LIBRARY, Verdict.RUNS, e.package, f"{e.message}; {rest}", gpu=e.gpu)
-        if e in lacking
-        else e
-        for e in findings
-    ]
+    return kernels_excused(findings, rest)
 
 
 def _count(build: Build) -> int:
