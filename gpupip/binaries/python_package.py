@@ -25,6 +25,7 @@ LARGE_PACKAGE = 200
 _CENTRAL_SHARE = 0.05
 _MOST_ALIASES = 8
 _FEW_MODULES = 3
+_FEWEST_IMPORTERS = 5
 _WALKERS = ("pkgutil.walk_packages", "pkgutil.iter_modules")
 _ENDING = re.compile(r"""\.endswith\(["'](\w*\.py)["']\)""")
 
@@ -36,6 +37,7 @@ _SCRIPT = re.compile(r"""= *["']?([\w.]+) *: *[\w.]+["']? *$""", re.MULTILINE)
 _EXTENDS_PATH = re.compile(r"\bsys\.path(?:\.(?:insert|append|extend)\(| *\+?= )")
 _FROM = re.compile(r"^([ \t]*)from +(\.*)([\w.]*) +import +(\([^)]*\)|(?:.*\\\n)*.*)", re.MULTILINE)
 _IMPORT = re.compile(r"^[ \t]*import +(.+)", re.MULTILINE)
+_UNGUARDED = re.compile(r"^(?:import|from) +(\w+)", re.MULTILINE)
 _ALIAS = re.compile(r"([\w.]+)(?: +as +(\w+))?")
 # The standard library of any Python that gpupip installs for; distutils left it in 3.12.
 _STANDARD = (sys.stdlib_module_names | {"tomllib", "annotationlib", "compression"}) - {"distutils"}
@@ -59,6 +61,7 @@ def read_python(
         raise OverBudgetError(f"the Python source of {name} is more than the budget for reading")
     package = _Package({paths[path]: (path, text) for path, text in texts(archive, paths)})
     package.follow(main_modules(name, package.sources), Reach.IMPORT)
+    package.note_common_imports()
     package.follow(_script_modules(archive), Reach.SCRIPT)
     package.read_the_rest(is_removed)
     setup = archive.text("setup.py") if "setup.py" in archive.members else ""
@@ -140,6 +143,7 @@ class _Package:
         """Each module's path and text."""
         self._parsed: dict[str, ModuleUses] = {}
         self._checks: dict[str, list[str]] = {}
+        self._common: list[Use] = []
         self._running: dict[tuple[str, str], Reach] = {}  # by module and function, or ""
 
     def _module(self, module: str) -> ModuleUses:
@@ -210,6 +214,22 @@ class _Package:
             dotted = meaning + dot + rest
         return []
 
+    def note_common_imports(self) -> None:
+        """Where the import reaches next to nothing, what a third of the modules import is needed.
+
+        simpletransformers has an empty ``__init__``, and imports torch without requiring it.
+        """
+        if len(self._parsed) > _FEW_MODULES:
+            return
+        importers: dict[str, list[str]] = {}
+        for module, (_, text) in self.sources.items():
+            for top in set(_UNGUARDED.findall(text)):
+                importers.setdefault(top, []).append(module)
+        count = len({module for modules in importers.values() for module in modules})
+        least = max(_FEWEST_IMPORTERS, count / 3)
+        common = ((top, modules) for top, modules in importers.items() if len(modules) >= least)
+        self._common = [Use(top, Reach.SCRIPT, min(modules)) for top, modules in common]
+
     def read_the_rest(self, is_removed: Callable[[str], bool]) -> None:
         """Parse the other modules that matter, and in which a removed name seems to occur."""
         # Where the import reaches next to nothing, users import the modules that they want.
@@ -266,7 +286,7 @@ class _Package:
         patches = {name for found in self._parsed.values() for name in found.patches}
         own = tops | self._bundled()
         uses: list[Use] = []
-        imports: list[Use] = []
+        imports = [*self._common]
         for module, block, reach in self._blocks():
             excused = patches | self._parsed[module].probed
             for name, chance in block.uses.items():
@@ -274,8 +294,7 @@ class _Package:
                     surely = reach if chance is Chance.SURE else Reach.LATER
                     uses.append(Use(name, surely, module if is_removed(name) else ""))
             for name, chance in block.imports.items() if reach else ():
-                top = name.partition(".")[0]
-                if chance is Chance.SURE and top and top not in _STANDARD and top not in own:
+                if chance is Chance.SURE and (top := name.partition(".")[0]):
                     imports.append(Use(top, reach, module))
         checks = [
             Use(check, self._running[module, ""], module)
@@ -286,7 +305,7 @@ class _Package:
         return PythonReading(
             tuple(sorted(tops)),
             _without_starts(_surest(uses)),
-            _surest(imports),
+            _surest(use for use in imports if use.name not in _STANDARD and use.name not in own),
             _surest(checks),
             tuple(sorted(filter(is_removed, patches))),
             placeholder,

@@ -13,7 +13,7 @@ class Reach(enum.IntEnum):
     LATER = 0
     """In a function, under a condition, or in a module that nothing imports at first."""
     SCRIPT = 1
-    """Whenever one of the package's console scripts starts."""
+    """Whenever one of the package's console scripts starts, or most of its modules are used."""
     IMPORT = 2
     """Whenever the package is imported."""
 

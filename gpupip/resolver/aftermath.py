@@ -12,7 +12,6 @@ from gpupip.compat_matrix.ceilings import ceilings
 from gpupip.compat_matrix.findings import Finding, Verdict, waive, worst
 from gpupip.compat_matrix.inventory import Inventory
 from gpupip.compat_matrix.packages import TORCH, has_entry, is_runtime, is_support, traits
-from gpupip.compat_matrix.python_code import Reach
 from gpupip.compat_matrix.rules.clashes import common_path
 from gpupip.compat_matrix.rules.frameworks import cuda_extras
 from gpupip.compat_matrix.rules.linking import needs_torch
@@ -53,7 +52,7 @@ class Aftermath:
         if any(map(ctypes_libraries, read)):
             return True
         uses = (use for build in read if build.python for use in build.python.imports)
-        return any(use.reach is Reach.IMPORT and traits(use.name).in_stack for use in uses)
+        return any(traits(use.name).in_stack for use in uses)
 
     @cached_property
     def inventory(self) -> Inventory:

@@ -220,3 +220,13 @@ def test_a_module_whose_absence_raises_is_imported(read, test, needed):
     for text in (f"if {test}:\n  raise ImportError", f"if not ({test}): pass\nelse: raise E"):
         assert [use.name for use in read(text).imports] == needed
     assert not read(f"try:\n  if {test}:\n    raise Absent\nexcept Absent: pass").imports
+
+
+@pytest.mark.parametrize(
+    ("users", "others", "needed"), [(5, 9, True), (5, 11, False), (4, 0, False)]
+)
+def test_behind_an_empty_init_what_many_modules_import_is_needed(read, users, others, needed):
+    files = {f"app/model{n}.py": "from torch import nn" for n in range(users)}
+    files |= {f"app/tool{n}.py": "import os\nif fast:\n  import torch" for n in range(others)}
+    reading = read({"app/__init__.py": "", **files})
+    assert [use[:2] for use in reading.imports] == [("torch", SCRIPT)] * needed
