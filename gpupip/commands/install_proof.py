@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gpupip.codes import Code
@@ -20,6 +20,7 @@ from gpupip.installer.apply import is_foreign
 from gpupip.installer.choice import choose_tool
 from gpupip.installer.undo import undo_commands
 from gpupip.resolver.plan import Plan, Refusal
+from gpupip.resolver.request import Request
 from gpupip.version import __version__
 
 MOST_MENDS = 4
@@ -62,9 +63,7 @@ def _importing(planner: Planner, result: Installed, carry_out: CarryOut) -> Inst
         faults += [each for each in findings if each.verdict and each.code is Code.IMPORT_FAILED]
         if not faults or mends == MOST_MENDS:
             break
-        # All that was asked for is there now, and must not be installed once more.
-        request = replace(planner.options.request, upgrade=False, force_reinstall=False)
-        request = replace(request, failed_imports=(*request.failed_imports, *failures))
+        request = _next_request(planner.options.request, result.foreseen, failures)
         destination = replace(planner.options.destination, ignore_installed=False)
         planner.options = replace(planner.options, request=request, destination=destination)
         try:
@@ -81,6 +80,20 @@ def _importing(planner: Planner, result: Installed, carry_out: CarryOut) -> Inst
             break
         result = _together(planner, result, mended)
     return result
+
+
+def _next_request(request: Request, plan: Plan, failures: Sequence[FailedImport]) -> Request:
+    """All that was asked for is there now, and must not be installed once more."""
+    added = (pick for pick in plan.picks if pick.added and not is_runtime(pick.build.name))
+    moved = (pick for pick in plan.picks if pick.pinned and request.failed_imports)
+    return replace(
+        request,
+        upgrade=False,
+        force_reinstall=False,
+        failed_imports=(*request.failed_imports, *failures),
+        added=frozenset(pick.build.name for pick in added),
+        on_trial=frozenset(e.build.name for e in moved if not (e.gpu or e.requested)),
+    )
 
 
 def _same_install(planner: Planner, result: Installed) -> str | None:

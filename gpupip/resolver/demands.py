@@ -47,7 +47,7 @@ class Demand:
 
     @property
     def only_limits(self) -> bool:
-        """A far older release may truly have done without a companion, but not without torch."""
+        """A bound inherited on torchvision brings no torchvision in. One on torch brings torch."""
         return self.kind == "inherited" and self.name != TORCH
 
     def __str__(self) -> str:
@@ -62,6 +62,8 @@ class Demand:
             return f"{self.by.name} {self.by.version} requires {need}"
         if self.kind == "installed":
             return f"{need.name} is installed, and must move with torch"
+        if self.kind == "added":
+            return f"{need.name} was added, since a package needs it"
         if self.kind == "user":
             return f"{place} requires {need}" if place else f"you asked for {need}"
         return f"the {self.kind} {need}{f' at {place}' if place else ''} applies"

@@ -95,7 +95,8 @@ class Offers:
 
     def upgrades(self, name: str) -> bool:
         request = self._request
-        return request.upgrade and (request.eager or name in self._named)
+        asked = request.upgrade and (request.eager or name in self._named)
+        return asked or name in request.on_trial
 
     def python_allows(self, requires_python: str) -> bool:
         return self.filter.allows_python(requires_python)

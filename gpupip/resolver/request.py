@@ -24,6 +24,10 @@ class Request:
     """The companions that an interrupted install left on the torch before this one."""
     failed_imports: tuple[FailedImport, ...] = ()
     """What has been seen to fail in the environment."""
+    added: frozenset[str] = frozenset()
+    """What the attempt before added for a package's sake, and has to go on fitting."""
+    on_trial: frozenset[str] = frozenset()
+    """What it held back in the hope of mending an import. Each is chosen as with ``--upgrade``."""
     allow: frozenset[str] = frozenset()
     """The codes of findings to waive."""
     rejects: Callable[[Finding], bool] | None = None

@@ -16,6 +16,7 @@ from gpupip.environment.distributions import Distribution
 from gpupip.environment.python_code import with_installed_python
 from gpupip.index_scrapers.catalog import Catalog
 from gpupip.index_scrapers.project_files import Offer
+from gpupip.requirement import Need
 from gpupip.resolver.budget import Budget
 from gpupip.resolver.demands import Demand, RequestRules, needs_of
 from gpupip.resolver.direct import DirectNeeds, Prepare
@@ -154,7 +155,8 @@ class Session:
         return ", and ".join(map(str, links if len(links) < 4 else [links[0], links[-1]]))
 
     def roots(self) -> list[Demand]:
-        return [self.rules.adapt(demand) for demand in self.direct.user_demands(self.request)]
+        added = (Demand(Need(name), "added") for name in sorted(self.request.added))
+        return [*map(self.rules.adapt, (*self.direct.user_demands(self.request), *added))]
 
     def with_home(self, demands: Iterable[Demand], offer: Offer) -> list[Demand]:
         """The requirements of *offer* that can be looked up, each with the index of *offer*."""

@@ -145,6 +145,31 @@ def test_a_broken_release_gives_way_to_the_series_before(install, world):
     assert "app-1.0" in install("app").ok().stderr
 
 
+@pytest.mark.slow
+def test_what_was_held_back_in_vain_comes_forward_again(install, dated):
+    def release(version, code):
+        return wheel("app", version, files={"app/__init__.py": code}, requires=["torch", "lib"])
+
+    dated(y2021=release("1.0", ""), y2022=lib("1.0", ""), y2023=release("2.0", "1 / 0"))
+    dated(y2024=lib("2.0", ""))
+    result = install("app", "--json").ok()
+    installed = {each["name"]: each["version"] for each in result.json["install"]}
+    assert (installed["app"], installed["lib"]) == ("1.0", "2.0")
+
+
+@pytest.mark.slow
+def test_a_mend_keeps_to_the_requirements_of_what_was_added(install, world):
+    code = "import helper, lib\nlib.check()"
+    world.index.add(app(code, requires=["lib", "helper; extra == 'all'"]))
+    world.index.add(lib("1", "def check(): 1 / 0"), lib("2", "def check(): pass"))
+    world.index.add(
+        wheel("helper", "1", requires=["lib>=2"]), wheel("helper", "2", requires=["lib<2"])
+    )
+    result = install("app", "--json").ok()
+    installed = {each["name"]: each["version"] for each in result.json["install"]}
+    assert (installed["helper"], installed["lib"]) == ("1", "2")
+
+
 def test_a_pin_that_forbids_the_mending_is_obeyed(install, dated):
     dated(y2022=lib("1.0", "old = 1"), y2023=app("from lib import old"), y2024=lib("2.0", ""))
     result = install("app", "lib==2.0")
