@@ -143,6 +143,8 @@ class _Package:
         """Each module's path and text."""
         self._parsed: dict[str, ModuleUses] = {}
         self._checks: dict[str, list[str]] = {}
+        self._is_bare = False
+        """Its import reaches next to nothing, so users import the modules that they want."""
         self._common: list[Use] = []
         self._running: dict[tuple[str, str], Reach] = {}  # by module and function, or ""
 
@@ -215,11 +217,12 @@ class _Package:
         return []
 
     def note_common_imports(self) -> None:
-        """Where the import reaches next to nothing, what a third of the modules import is needed.
+        """Once the import has been followed: of a bare package, what a third of it imports.
 
         simpletransformers has an empty ``__init__``, and imports torch without requiring it.
         """
-        if len(self._parsed) > _FEW_MODULES:
+        self._is_bare = len(self._parsed) <= _FEW_MODULES
+        if not self._is_bare:
             return
         importers: dict[str, list[str]] = {}
         for module, (_, text) in self.sources.items():
@@ -232,8 +235,7 @@ class _Package:
 
     def read_the_rest(self, is_removed: Callable[[str], bool]) -> None:
         """Parse the other modules that matter, and in which a removed name seems to occur."""
-        # Where the import reaches next to nothing, users import the modules that they want.
-        is_large = len(self.sources) > LARGE_PACKAGE and len(self._parsed) > _FEW_MODULES
+        is_large = len(self.sources) > LARGE_PACKAGE and not self._is_bare
         for module in self._central_modules() if is_large else self.sources:
             if module in self._parsed or _NOT_THE_PACKAGE.fullmatch(module.partition(".")[0]):
                 continue
@@ -270,7 +272,8 @@ class _Package:
             for function, block in {"": found.body, **found.functions}.items():
                 guarded = Chance.GUARDED in (chances.get((module, e)) for e in ("", function))
                 if (module, function) in self._running or not guarded:
-                    yield module, block, self._running.get((module, function), Reach.LATER)
+                    least = Reach.MODULE if self._is_bare and not function else Reach.LATER
+                    yield module, block, self._running.get((module, function), least)
 
     def _bundled(self) -> set[str]:
         """What it may import from its own folders, as setuptools does from ``_vendor``."""
@@ -293,7 +296,7 @@ class _Package:
                 if chance and name.split(".")[0] in libraries and excused.isdisjoint(_starts(name)):
                     surely = reach if chance is Chance.SURE else Reach.LATER
                     uses.append(Use(name, surely, module if is_removed(name) else ""))
-            for name, chance in block.imports.items() if reach else ():
+            for name, chance in block.imports.items() if reach >= Reach.SCRIPT else ():
                 if chance is Chance.SURE and (top := name.partition(".")[0]):
                     imports.append(Use(top, reach, module))
         checks = [

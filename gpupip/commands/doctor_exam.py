@@ -143,12 +143,12 @@ def _failed_imports(
     environment, target = diagnosis.environment, diagnosis.target
     builds, python = environment.builds, environment.interpreter
     required = {need.name for each in builds.values() for need in each.requirements(target)}
-    names = [
-        name
+    names = {
+        name: ()
         for name, build in builds.items()
         if not (name in required or name in _INSTALLERS or is_gpu_build(build) or is_support(name))
         if diagnosis.verdict_of(name) is not Verdict.FAILS
-    ]
+    }
     installed = environment.distributions
     _, failures = try_imports(python, installed, names, timeout=timeout, progress=progress)
     inventory = replace(Inventory.of(builds.values()), failed_imports=tuple(failures))

@@ -131,17 +131,21 @@ def _try(planner: Planner, plan: Plan) -> tuple[list[str], list[FailedImport], l
     return imported, failures, waive(findings, planner.options.request.allow)
 
 
-def _asked_for(planner: Planner, plan: Plan) -> list[str]:
-    """A line of a file that another package requires too is likely there only for its version."""
-    listed = {need.name for need in planner.options.request.needs if need.location}
+def _asked_for(planner: Planner, plan: Plan) -> dict[str, list[str]]:
+    """The projects to import, each with the extras that were asked of it.
+
+    A line of a file that another package requires too is likely there only for its version.
+    """
+    needs = planner.options.request.needs
+    listed = {need.name for need in needs if need.location}
     builds = (pick.build for pick in plan.picks)
     required = {need.name for build in builds for need in build.requirements(plan.targets[0])}
-    return [
-        name
+    return {
+        name: sorted(extra for need in needs if need.name == name for extra in need.extras)
         for pick in plan.picks
         if pick.requested and not is_runtime(name := pick.build.name)
         if pick.gpu or name not in listed & required
-    ]
+    }
 
 
 def _together(planner: Planner, first: Installed, then: Installed) -> Installed:

@@ -170,7 +170,7 @@ def _install(planner: Planner, last: History, olds: dict[str, Package]) -> None:
     ]
     with tempfile.TemporaryDirectory(prefix="gpupip-", ignore_cleanup_errors=True) as scratch:
         tool = choose_tool(planner.toolchain)(planner.toolchain, settings, Path(scratch))
-        rules = BuildRules(tool.write_lines([]), tuple(pages))
+        rules = BuildRules(find_links=tuple(pages))
         try:
             tool.install_sources(needs, planner.options.destination, rules)
         except GpupipError as error:

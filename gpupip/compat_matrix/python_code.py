@@ -12,9 +12,11 @@ class Reach(enum.IntEnum):
 
     LATER = 0
     """In a function, under a condition, or in a module that nothing imports at first."""
-    SCRIPT = 1
+    MODULE = 1
+    """Whenever its module is imported, in a package whose users import the modules they want."""
+    SCRIPT = 2
     """Whenever one of the package's console scripts starts, or most of its modules are used."""
-    IMPORT = 2
+    IMPORT = 3
     """Whenever the package is imported."""
 
 
@@ -57,6 +59,7 @@ class PythonReading:
 
 
 _USES = ("uses", "imports", "checks")
+_STORED = (Reach.LATER, Reach.SCRIPT, Reach.IMPORT, Reach.MODULE)
 
 
 def encode_python(reading: PythonReading) -> dict[str, Any]:
@@ -65,7 +68,7 @@ def encode_python(reading: PythonReading) -> dict[str, Any]:
     for field in _USES:
         groups: dict[str, list[str]] = {}
         for use in sorted(getattr(reading, field)):
-            groups.setdefault(f"{use.reach.value} {use.module}", []).append(use.name)
+            groups.setdefault(f"{_STORED.index(use.reach)} {use.module}", []).append(use.name)
         record[field] = {key: " ".join(names) for key, names in sorted(groups.items())}
     record["patches"] = " ".join(reading.patches)
     record["size"] = reading.size
@@ -82,7 +85,7 @@ def _decode_uses(groups: dict[str, str]) -> tuple[Use, ...]:
     uses: list[Use] = []
     for key, names in groups.items():
         number, module = key.split(" ", 1)
-        reach = Reach(int(number))
+        reach = _STORED[int(number)]
         uses += (Use(name, reach, module) for name in names.split())
     return tuple(sorted(uses))
 
@@ -95,7 +98,7 @@ def decode_python(record: dict[str, Any]) -> PythonReading:
         placeholder = record["placeholder"].strip() if "placeholder" in record else None
         opens, loads = (tuple(record.get(key, "").split()) for key in ("opens", "loads"))
         size = int(record.get("size", 0))
-    except (AttributeError, OverflowError, TypeError) as error:
+    except (AttributeError, IndexError, OverflowError, TypeError) as error:
         raise ValueError(f"a field is of the wrong type: {error}") from None
     reading = PythonReading(modules, uses, imports, checks, patches, placeholder, size)
     preloads, compiles = bool(record.get("preloads")), bool(record.get("compiles"))

@@ -50,6 +50,6 @@ def unscanned_uses(
         for other in builds.values():
             for use in other.python.uses if other.python else ():
                 if use.name.partition(".")[0] in entry["modules"]:
-                    uses[use.name] = uses.get(use.name, False) or use.reach > Reach.LATER
+                    uses[use.name] = uses.get(use.name, False) or use.reach >= Reach.SCRIPT
         if uses and matrix.history(library_of(name)).ends_before(build.version):
             yield build, uses

@@ -21,13 +21,21 @@ from gpupip.machine.interpreter import Interpreter
 from gpupip.progress import SILENT, Progress
 from gpupip.tracebacks import root_cause
 
+_DEEPEST_PART = 2
 
-def _modules(installed: Distribution) -> dict[str, bool]:
+
+def _modules(installed: Distribution, extras: Iterable[str]) -> dict[str, bool]:
     """What importing it means, and what its scripts import. True marks what it cannot lack."""
     paths = (path for path in installed_files(installed).members if not path.endswith(".pyi"))
     paths = (path for path in paths if not is_linkable(path))  # libplugin.so is no module
     own = {module: path for path in paths if (module := module_of(path)) and not is_test(module)}
     modules = dict.fromkeys(main_modules(installed.name, own), True)
+    for extra in sorted(extras):  # as nemo.collections.asr is what nemo-toolkit[asr] is for
+        parts = (each for each in own if canonicalize_name(each.rpartition(".")[2]) == extra)
+        parts = (each for each in parts if own[each].endswith("/__init__.py") and "._" not in each)
+        part = min(parts, key=lambda each: (each.count("."), each), default="")
+        if 0 < part.count(".") <= _DEEPEST_PART:
+            modules[part] = True
     points = PathDistribution(installed.info).entry_points.select(group="console_scripts")
     # One that asks for an extra is not expected to start without it.
     scripts = [each for each in points if each.pattern.match(each.value) and not each.extras]
@@ -43,15 +51,17 @@ def _modules(installed: Distribution) -> dict[str, bool]:
 def try_imports(
     python: Interpreter,
     installed: Mapping[str, Distribution],
-    names: Iterable[str],
+    names: Mapping[str, Iterable[str]],
     *,
     timeout: float = TIMEOUT,
     progress: Progress = SILENT,
 ) -> tuple[list[str], list[FailedImport]]:
-    """The projects among *names* that have something to import, and the imports that fail."""
-    modules = {
-        name: own for name in names if name in installed if (own := _modules(installed[name]))
-    }
+    """The projects among *names* that have something to import, and the imports that fail.
+
+    Each name comes with the extras that were asked of it.
+    """
+    present = (name for name in names if name in installed)
+    modules = {name: own for name in present if (own := _modules(installed[name], names[name]))}
     owners = _Owners(installed)
     failures: dict[tuple[str, str], FailedImport] = {}
     for result in run_imports(python, modules, timeout=timeout, progress=progress):

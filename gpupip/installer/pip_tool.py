@@ -95,7 +95,7 @@ class Pip(Tool):
 
     def _build_variables(self, rules: BuildRules) -> dict[str, str]:
         """Variables, unlike options, reach every nested pip and keep passwords out of ``ps``."""
-        settings, constraints = self.settings, rules.constraints.as_uri()
+        settings, constraints = self.settings, self.write_lines(rules.constraints).as_uri()
         first, *extras = (not settings.offline and self.build_indexes()) or [""]
         variables = {
             # pip applies ordinary constraints to builds before 26.2, and its own kind from 25.3.

@@ -8,11 +8,14 @@ out to need it, however indirectly, is announced and run again with the right on
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from gpupip import log
 from gpupip.compat_matrix.build import variant_of
-from gpupip.compat_matrix.packages import TORCH
+from gpupip.compat_matrix.packages import TORCH, traits
+from gpupip.compat_matrix.python_names import missing
 from gpupip.environment.destination import Destination
 from gpupip.errors import GpupipError
 from gpupip.index_scrapers.links import parse_filename
@@ -22,6 +25,7 @@ from gpupip.process import ProcessOutput, ToolError
 from gpupip.progress import Progress
 from gpupip.requirement import Need
 from gpupip.text import listing
+from gpupip.tracebacks import missing_names
 
 _T = TypeVar("_T")
 _FORBIDDEN = f"{TORCH}<0"
@@ -75,10 +79,12 @@ class Builder:
     def _guarded(
         self, needs: Sequence[Need], step: Callable[[BuildRules], _T], *, fresh: bool = False
     ) -> _T:
+        if self._tool.toolchain.isolated_builds:
+            step = partial(self._with_tools_of_its_day, needs, step)
         if not self._tool.toolchain.isolated_builds or any(each.name == TORCH for each in needs):
-            return step(self._rules([], fresh=True))
+            return step(BuildRules(fresh=True))
         try:
-            return step(self._rules([_FORBIDDEN], fresh=fresh))
+            return step(BuildRules((_FORBIDDEN,), fresh=fresh))
         except ToolError as error:
             if _FORBIDDEN not in error.output:
                 raise
@@ -92,13 +98,28 @@ class Builder:
         version = self._torch.versions.get(TORCH)
         self._announce(needs, version)
         try:
-            return step(self._rules(self._pins(), fresh=True, links=self._links()))
+            return step(BuildRules(self._pins(), self._links(), fresh=True))
         except ToolError as error:
             if not (self._torch.tentative and f"{TORCH}==={version}" in error.output):
                 error.hint = "with --no-build-isolation it is built against the environment's torch"
                 raise
         self._announce(needs, None)
-        return step(self._rules([], fresh=True))
+        return step(BuildRules(fresh=True))
+
+    def _with_tools_of_its_day(
+        self, needs: Sequence[Need], step: Callable[[BuildRules], _T], rules: BuildRules
+    ) -> _T:
+        """An old setup.py may use what the newest setuptools has removed, such as pkg_resources."""
+        while True:
+            try:
+                return step(rules)
+            except ToolError as error:
+                removals = filter(None, (missing(e.name, {}) for e in missing_names(error.output)))
+                removal = next((e for e in removals if not traits(e.project).in_stack), None)
+                if removal is None or removal.bound in rules.constraints:
+                    raise
+            rules = rules._replace(constraints=(*rules.constraints, removal.bound))
+            log.debug("building %s with %s, for %s", needs[0], removal.bound, removal.name)
 
     def _announce(self, needs: Sequence[Need], version: str | None) -> None:
         what = listing((each.name or each for each in needs), "or")
@@ -108,11 +129,11 @@ class Builder:
             f"{what} needs torch {purpose}, so an isolated environment for that gets {which}"
         )
 
-    def _pins(self) -> list[str]:
+    def _pins(self) -> tuple[str, ...]:
         pins = {name: f"{name}==={version}" for name, version in self._torch.versions.items()}
         if self._torch.staged:  # a version alone does not tell one build from another
             pins[TORCH] = f"{TORCH} @ {self._torch.staged.as_uri()}"
-        return list(pins.values())
+        return tuple(pins.values())
 
     def _links(self) -> tuple[str, ...]:
         staged = (self._torch.staged.parent.as_uri(),) if self._torch.staged else ()
@@ -123,6 +144,3 @@ class Builder:
             if (channel := variant_of(version.partition("+")[2])) and index.root
         )
         return staged or tuple(pages)
-
-    def _rules(self, lines: list[str], *, fresh: bool, links: tuple[str, ...] = ()) -> BuildRules:
-        return BuildRules(self._tool.write_lines(lines), links, fresh)

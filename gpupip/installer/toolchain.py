@@ -70,7 +70,7 @@ class Toolchain:
 class BuildRules(NamedTuple):
     """What one call may put into its isolated build environments."""
 
-    constraints: Path
+    constraints: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()
     fresh: bool = False
     """Neither reuse nor keep a built wheel, which would be tied to one torch."""

@@ -205,7 +205,7 @@ class Uv(Tool):
         fresh = ["--no-cache-dir"] if rules.fresh else []
         words += translate([*self.toolchain.build_options, *need.options, *fresh])
         words += ["--no-sources", "--index-strategy=unsafe-best-match"]  # which is pip's
-        words += [f"--build-constraints={rules.constraints.as_uri()}"]
+        words += [f"--build-constraints={self.write_lines(rules.constraints).as_uri()}"]
         words += [f"--find-links={url}" for url in self.build_links(rules)]
         first, *extras = self.build_indexes() or [""]
         if not first:

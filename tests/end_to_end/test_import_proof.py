@@ -212,6 +212,16 @@ def test_only_the_main_script_has_to_start(install, world, broken, code):
     assert result.code == code and "No module named 'absent'" in result.stderr
 
 
+def test_the_part_that_an_extra_names_is_imported(install, world):
+    files = {f"app/{name}/__init__.py": "def f(): pass" for name in ("parts", "parts/tts")}
+    files |= {"app/__init__.py": "", "app/parts/asr/__init__.py": "raise ValueError('no')"}
+    extras = [f"filelock; extra == '{name}'" for name in ("asr", "tts")]
+    world.index.add(wheel("app", files=files, requires=["torch", *extras]))
+    install("app[tts]").ok()
+    result = install("app[asr]")
+    assert result.code == 1 and "'import app.parts.asr' fails" in result.stderr
+
+
 def test_a_request_without_a_gpu_package_is_not_imported(gpupip, index, make_venv, uv):
     index.add(lib("1", "raise SystemError"))
     gpupip("install", "lib", *H100, "--python", make_venv(None).root).ok()

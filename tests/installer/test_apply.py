@@ -17,6 +17,7 @@ from tests.support.cli import run
 from tests.support.stack import runtime, torch
 from tests.support.venvs import NEWEST, OLDEST
 from tests.support.wheels import HOST, sdist, source_tree, wheel
+from tests.support.world import H100
 
 TOOLS = (NEWEST, OLDEST, "uv")
 linux = pytest.mark.skipif(not HOST.startswith("linux"), reason="the CUDA runtime is Linux's")
@@ -369,3 +370,17 @@ def test_what_pip_would_refuse_is_refused_before_any_download(site, tmp_path):
     with pytest.raises(GpupipError, match="is managed by the system"):
         site.apply(TORCH_12)
     assert site.index.log == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tool", TOOLS)
+def test_an_old_build_script_gets_a_setuptools_that_has_what_it_imports(
+    gpupip, world, make_venv, uv, tool
+):
+    world.index.add(wheel("setuptools", "83.0.0"))
+    world.index.add(wheel("setuptools", "80.0.0", files={"pkg_resources/__init__.py": ""}))
+    build = {"build_requires": ["setuptools"], "on_build": "import pkg_resources"}
+    world.index.add(sdist("app", requires=["torch"], static=False, **build))
+    venv = make_venv(None if tool == "uv" else tool)
+    gpupip("install", "app", *H100, "--python", venv.root).ok()
+    assert "app" in venv.installed()

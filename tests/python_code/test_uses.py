@@ -13,7 +13,7 @@ from gpupip.compat_matrix.python_code import Reach, decode_python, encode_python
 from tests.support.wheels import sdist
 
 GONE = "torch.jit.script"
-IMPORT, SCRIPT, LATER = Reach.IMPORT, Reach.SCRIPT, Reach.LATER
+IMPORT, SCRIPT, MODULE, LATER = Reach.IMPORT, Reach.SCRIPT, Reach.MODULE, Reach.LATER
 USE = "import torch\ntorch.jit.script\n"
 SCAN = """
 import importlib, os
@@ -101,13 +101,16 @@ SOURCES = [
     (IMPORT, {"app/__init__.py": WALK, "app/nets/__init__.py": USE}),
     (IMPORT, {"app/__init__.py": SCAN, "app/a_arch.py": USE}),
     (IMPORT, "__import__('torch.jit.script')"),
-    (LATER, {"app/__init__.py": SCAN, "app/a_tool.py": USE}),
-    (LATER, {"app/__init__.py": WALK, "app/extra/__init__.py": USE}),
+    (MODULE, {"app/__init__.py": SCAN, "app/a_tool.py": USE}),
+    (MODULE, {"app/__init__.py": WALK, "app/extra/__init__.py": USE}),
     (LATER, "import torch\ndef load():\n  return torch.jit.script"),
     (LATER, "import torch\nf = lambda: torch.jit.script"),
     (LATER, "import torch\nfast = False\nif fast:\n  torch.jit.script"),
     (LATER, "import torch\ndef f(x):\n  if x: return\n  torch.jit.script\nf(1)"),
-    (LATER, {"app/__init__.py": "", "app/export.py": "from torch import (\n  jit,\n)\njit.script"}),
+    (
+        MODULE,
+        {"app/__init__.py": "", "app/export.py": "from torch import (\n  jit,\n)\njit.script"},
+    ),
     (None, "import torch\ntry:\n  torch.jit.script\nexcept AttributeError:\n  pass"),
     (None, "try:\n  from torch.jit import script\nexcept ImportError:\n  script = id\nscript(1)"),
     (None, "import torch\nif hasattr(torch.jit, 'script'):\n  torch.jit.script"),
@@ -151,7 +154,7 @@ def test_the_import_of_a_namespace_package_is_the_one_that_its_name_says(read):
 
 def test_in_a_large_package_only_what_many_modules_import_counts(read):
     models = {f"app/model{number}.py": "from .base import A" for number in range(LARGE_PACKAGE)}
-    assert reach_of(read({**models, "app/base.py": "", "app/corner.py": USE})) is LATER
+    assert reach_of(read({**models, "app/base.py": "", "app/corner.py": USE})) is MODULE
     models |= {f"app/{name}.py": "" for name in "abc"} | {"app/__init__.py": "from . import a,b,c"}
     assert reach_of(read({**models, "app/base.py": "", "app/corner.py": USE})) is None
     assert reach_of(read({**models, "app/base.py": USE})) is LATER

@@ -46,6 +46,14 @@ def test_a_probable_use_is_met_where_that_is_cheap_and_never_refused(resolve, wo
     assert versions(resolve("app", f"torch{others}", *H100))["torch"] == torch
 
 
+@pytest.mark.parametrize(("code", "torch"), [(AT_IMPORT, "2.15.0"), (IN_A_FUNCTION, "2.16.0")])
+def test_behind_an_empty_init_a_part_that_cannot_be_imported_counts(resolve, world, code, torch):
+    files = {f"app/part{number}.py": "" for number in range(40)}
+    files |= {"app/__init__.py": "", "app/asr.py": f"import torch\n{code}\n"}
+    world.index.add(stack.torch("2.15.0", "cu130"), wheel("app", files=files, requires=["torch"]))
+    assert versions(resolve("app", *H100))["torch"] == torch
+
+
 def test_a_probable_use_costs_torch_two_minor_releases_at_most(resolve, world):
     world.index.add(app("1.0", IN_A_FUNCTION))
     result = resolve("app", "torch!=2.15.*,!=2.14.*", *H100)
