@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from packaging.version import Version
+
+
+class Role(enum.IntEnum):
+    """What a module is to the project that was asked for. A higher value matters more."""
+
+    OTHER_SCRIPT = 0
+    SCRIPT = 1
+    """The module of the console script that has the project's name."""
+    PACKAGE = 2
+    """The project's own module, or the part that a requested extra names."""
 
 
 @dataclass(frozen=True)
@@ -15,8 +26,7 @@ class FailedImport:
     package: str
     """The project that was tried."""
     module: str
-    essential: bool
-    """It is the project's own module or the script of its name, not another script."""
+    role: Role
     error: str
     """The first line of the exception at the root."""
     said: str

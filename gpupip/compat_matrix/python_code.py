@@ -56,6 +56,8 @@ class PythonReading:
     """It loads libraries from NVIDIA's wheels with ctypes."""
     compiles: bool = False
     """It compiles CUDA source with ``torch.utils.cpp_extension`` when it runs."""
+    outage: str = ""
+    """Why the source could not be fetched, if this stands for a reading that was not made."""
 
 
 _USES = ("uses", "imports", "checks")

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from gpupip.binaries.file_roles import is_linkable
 from gpupip.binaries.python_package import main_modules
 from gpupip.binaries.python_source import is_test, module_of
-from gpupip.compat_matrix.failed_import import FailedImport
+from gpupip.compat_matrix.failed_import import FailedImport, Role
 from gpupip.compat_matrix.packages import TORCH
 from gpupip.doctor.trial import TIMEOUT, JobResult, run_imports
 from gpupip.environment.distributions import Distribution
@@ -24,18 +24,18 @@ from gpupip.tracebacks import root_cause
 _DEEPEST_PART = 2
 
 
-def _modules(installed: Distribution, extras: Iterable[str]) -> dict[str, bool]:
-    """What importing it means, and what its scripts import. True marks what it cannot lack."""
+def _modules(installed: Distribution, extras: Iterable[str]) -> dict[str, Role]:
+    """What importing it means, and what its scripts import."""
     paths = (path for path in installed_files(installed).members if not path.endswith(".pyi"))
     paths = (path for path in paths if not is_linkable(path))  # libplugin.so is no module
     own = {module: path for path in paths if (module := module_of(path)) and not is_test(module)}
-    modules = dict.fromkeys(main_modules(installed.name, own), True)
+    modules = dict.fromkeys(main_modules(installed.name, own), Role.PACKAGE)
     for extra in sorted(extras):  # as nemo.collections.asr is what nemo-toolkit[asr] is for
         parts = (each for each in own if canonicalize_name(each.rpartition(".")[2]) == extra)
         parts = (each for each in parts if own[each].endswith("/__init__.py") and "._" not in each)
         part = min(parts, key=lambda each: (each.count("."), each), default="")
         if 0 < part.count(".") <= _DEEPEST_PART:
-            modules[part] = True
+            modules[part] = Role.PACKAGE
     points = PathDistribution(installed.info).entry_points.select(group="console_scripts")
     # One that asks for an extra is not expected to start without it.
     scripts = [each for each in points if each.pattern.match(each.value) and not each.extras]
@@ -43,8 +43,8 @@ def _modules(installed: Distribution, extras: Iterable[str]) -> dict[str, bool]:
         scripts = []
     own_names = {installed.name, *map(canonicalize_name, modules)}
     for script in scripts:
-        main = canonicalize_name(script.name) in own_names
-        modules[script.module] = modules.get(script.module) or main
+        role = Role.SCRIPT if canonicalize_name(script.name) in own_names else Role.OTHER_SCRIPT
+        modules[script.module] = max(role, modules.get(script.module, role))
     return modules
 
 
@@ -66,7 +66,7 @@ def try_imports(
     failures: dict[tuple[str, str], FailedImport] = {}
     for result in run_imports(python, modules, timeout=timeout, progress=progress):
         if result.status != "ok":
-            failure = owners.blame(result, modules[result.package].get(result.module, True))
+            failure = owners.blame(result, modules[result.package].get(result.module, Role.PACKAGE))
             failures.setdefault((failure.user, failure.error), failure)
     return list(modules), list(failures.values())
 
@@ -99,7 +99,7 @@ class _Owners:
         starts = (".".join(parts[:count]) for count in range(len(parts), 0, -1))
         return next((owners[start] for start in starts if start in owners), "")
 
-    def blame(self, result: JobResult, essential: bool) -> FailedImport:
+    def blame(self, result: JobResult, role: Role) -> FailedImport:
         cause = root_cause(result.trace)
         frames = [
             (owner, frame.function)
@@ -116,7 +116,7 @@ class _Owners:
         return FailedImport(
             result.package,
             result.module,
-            essential,
+            role,
             " ".join(cause.error.split("\n\n")[0].split())[:300] or result.detail,
             "\n".join([*said, result.detail]),
             user,

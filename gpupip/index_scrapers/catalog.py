@@ -101,7 +101,7 @@ class Catalog:
             keep=keep_downloads,
         )
         self.python = PythonReader(
-            self.matrix, self.cache, self.finder, self._files, self.background, settings.read_budget
+            self.matrix, self.cache, self.finder, self._files, self.background, settings
         )
         self.torch_symbols = TorchSymbols(self.cache, self._files, progress, settings.read_budget)
 

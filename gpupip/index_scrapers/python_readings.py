@@ -18,9 +18,10 @@ from gpupip.compat_matrix.matrix import Matrix
 from gpupip.compat_matrix.python_code import PythonReading, decode_python, encode_python
 from gpupip.compat_matrix.python_scope import Interest, interest_in, unscanned_uses
 from gpupip.compat_matrix.removals import libraries, library_of
-from gpupip.errors import GpupipError
+from gpupip.errors import GpupipError, UnreachableError
 from gpupip.index_scrapers.finder import Finder
 from gpupip.index_scrapers.links import Link, parse_filename
+from gpupip.index_scrapers.settings import IndexSettings
 from gpupip.index_scrapers.wheel_files import WheelFiles
 from gpupip.version import __version__
 
@@ -56,10 +57,10 @@ class PythonReader:
     finder: Finder
     files: WheelFiles
     background: Background
-    read_budget: int | None
+    settings: IndexSettings
 
     def fill(self, builds: Mapping[str, Build], named: Collection[str]) -> dict[str, Build]:
-        """A source that cannot be read has no reading, and so gives no finding."""
+        """A source that is too large, or not at hand offline, has no reading."""
         filled, jobs = dict(builds), {}
         for name, build in builds.items():
             interest = interest_in(build, named=name in named)
@@ -83,7 +84,7 @@ class PythonReader:
         return filled
 
     def try_read(self, link: Link, interest: Interest) -> PythonReading | None:
-        allowed = self.read_budget
+        allowed = self.settings.read_budget
         budget = _BUDGETS[interest] if allowed is None else min(allowed, _BUDGETS[interest])
         try:
             key = self.files.key(link)
@@ -103,7 +104,9 @@ class PythonReader:
             return reading
         except GpupipError as error:
             log.debug("wheel %s: its Python source was not read: %s", link.filename, error.message)
-            return None
+            asked = isinstance(error, UnreachableError) and not self.settings.offline
+            matters = asked and interest is Interest.FULL
+            return PythonReading(outage=error.message) if matters else None
 
     def read(
         self, link: Link, budget: int | None = None, matrix: Matrix | None = None

@@ -172,6 +172,10 @@ def _demand(after: Aftermath, fault: Finding, text: str, *, added: bool = False)
 
 def _addition(after: Aftermath, fault: Finding, instead: Iterable[str] = ()) -> Remedy:
     texts = instead or fault.add
+    if fault.code is Code.IMPORT_FAILED and not instead:
+        # An import stops at the first module that it lacks. The reading has seen the others.
+        seen = (each for each in after.own if each.code is Code.UNDECLARED_REQUIREMENT)
+        texts = next((each.add for each in seen if fault.add[0] in each.add), texts)
     return Remedy(fault, tuple(_demand(after, fault, text, added=True) for text in texts))
 
 

@@ -212,6 +212,22 @@ def test_only_the_main_script_has_to_start(install, world, broken, code):
     assert result.code == code and "No module named 'absent'" in result.stderr
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("available", [True, False])
+def test_a_script_that_needs_an_extra_gets_it_at_once_or_is_a_warning(install, world, available):
+    names = [f"lib{number}" for number in range(6)]
+    files = {"app/__init__.py": "import torch", "app/cli.py": f"import {', '.join(names)}"}
+    files["app-1.0.dist-info/entry_points.txt"] = "[console_scripts]\napp = app.cli:main\n"
+    world.index.add(
+        wheel("app", files=files, requires=["torch", *(f"{n}; extra == 'cli'" for n in names)])
+    )
+    world.index.add(
+        *(wheel(name, requires=["base"]) for name in names), *[wheel("base")] * available
+    )
+    assert install("app").ok().stderr.count("mending that") == available
+    assert install.python("import app.cli").code == (not available)
+
+
 def test_the_part_that_an_extra_names_is_imported(install, world):
     files = {f"app/{name}/__init__.py": "def f(): pass" for name in ("parts", "parts/tts")}
     files |= {"app/__init__.py": "", "app/parts/asr/__init__.py": "raise ValueError('no')"}

@@ -2,6 +2,7 @@
 
 import io
 import os
+import random
 import tarfile
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from gpupip.compat_matrix.python_code import PythonReading, Reach, Use
 from gpupip.index_scrapers.catalog import Catalog
 from gpupip.index_scrapers.settings import IndexSettings
 from tests.support import stack
+from tests.support.servers import Response
 from tests.support.targets import target
 from tests.support.wheels import Dist, wheel
 
@@ -244,3 +246,28 @@ def test_a_probable_use_moves_a_library_only_for_a_package_with_one_job(size, re
     builds = [replace(user, python=replace(reading, size=size)), Build(HUB, Version("0.36.2"))]
     findings = judge(Inventory.of(builds, named=["app"]), target("cpu"), Matrix.load())
     assert [each.avoid for each in findings] == bounds
+
+
+def test_a_module_comes_from_the_gpu_flavour_of_its_project(gpupip, world, venv):
+    extras = [f"runtime{end}; extra == '{e}'" for end, e in (("", "cpu"), ("-gpu", "gpu"))]
+    world.index.add(app("import runtime", ["torch", *extras]), wheel("runtime"))
+    world.index.add(wheel("runtime-gpu", files={"runtime/__init__.py": ""}))
+    result = gpupip("install", "app[gpu]", *MACHINE, "--python", venv.root, "--dry-run", "--json")
+    assert {"runtime", "runtime-gpu"} & {e["name"] for e in result.json["install"]} == {
+        "runtime-gpu"
+    }
+
+
+def test_a_source_that_cannot_be_fetched_is_not_taken_to_import(gpupip, world):
+    noise = random.Random(0).randbytes(1 << 20)
+    dist = app("import torch\ntorch.jit.script", ["torch"], files={"app/weights": noise})
+    world.index.add(dist)
+
+    def fail_at_the_source(request):
+        first = (request.headers["Range"] or "").startswith("bytes=0-")
+        return Response(503) if first and dist.filename in request.path else None
+
+    world.index.hooks.append(fail_at_the_source)
+    result = gpupip("resolve", "app", *MACHINE, "--retries=0", "--json")
+    assert (result.code, result.json["verdict"]) == (3, "unknown")
+    assert "whether app 1.0 imports is not known" in result.stdout

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from gpupip.codes import Code
 from gpupip.compat_matrix import providers
-from gpupip.compat_matrix.failed_import import FailedImport
+from gpupip.compat_matrix.failed_import import FailedImport, Role
 from gpupip.compat_matrix.findings import Finding, Verdict
 from gpupip.compat_matrix.inventory import Inventory
 from gpupip.compat_matrix.matrix import Matrix
@@ -37,7 +37,7 @@ def _out_of_time(failure: FailedImport) -> Finding | None:
         return None
     return Finding(
         Code.IMPORT_UNPROVED,
-        Verdict.UNKNOWN if failure.essential else Verdict.RUNS,
+        Verdict.UNKNOWN if failure.role else Verdict.RUNS,
         failure.package,
         f"'import {failure.module}' did not end: {failure.error}",
         "give it longer with 'gpupip doctor --run --run-timeout SECONDS', "
@@ -69,11 +69,11 @@ def _other_hardware(failure: FailedImport, serves: str, target: Target) -> Findi
     """No system package would make it run: the library is that of another maker's devices."""
     return Finding(
         Code.WRONG_BACKEND,
-        Verdict.FAILS if failure.essential else Verdict.RUNS,
+        Verdict.FAILS if failure.role else Verdict.RUNS,
         failure.user,
         f"{failure.user} is for {serves}, not {listing(target.gpus)}: {failure.error}",
         f"go without {failure.user}",
-        warn=not failure.essential,
+        warn=not failure.role,
     )
 
 
@@ -103,17 +103,20 @@ def _fault(failure: FailedImport, inventory: Inventory, target: Target, matrix: 
     if not any(related):  # any of them may have changed, or have ceased to bring something along
         needs = inventory.requirements(user, target)
         related = [need.name for need in needs if not is_support(need.name)]
+    # A script may well be meant for those who chose an extra, as that of rembg is.
+    optional = bool(add) and providers.from_extras(line_name(add[0]), user, target) is not None
+    essential = failure.role > (Role.SCRIPT if optional else Role.OTHER_SCRIPT)
     where = "" if failure.user == failure.package else f" in {user.label}"
     fix = f"add {listing(add)}" if add else f"use {removal.bound}" if removal else None
     if fix is None and top and not failure.provider:
         fix = f"install the project that provides {top}; the manual of {user.name} should name it"
     return Finding(
         Code.IMPORT_FAILED,
-        Verdict.FAILS if failure.essential else Verdict.RUNS,
+        Verdict.FAILS if essential else Verdict.RUNS,
         failure.user,
         f"'import {failure.module}' fails{where}: {failure.error}",
         fix,
-        warn=not failure.essential,
+        warn=not essential,
         avoid=removal.bound if removal else None,
         add=tuple(add),
         related=tuple(dict.fromkeys(related)),

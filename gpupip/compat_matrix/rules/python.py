@@ -27,6 +27,8 @@ from gpupip.text import listing
 # A package of more modules has many jobs. That one of them fails, as Lightning's export to
 # TorchScript does, is worth an older NumPy but not an older torch or transformers.
 _ONE_JOB = 30
+# onnxruntime-gpu installs the module onnxruntime, and cupy-cuda12x the module cupy.
+_FLAVOUR = re.compile(r"([a-z\d]+)(?:-(?:[cg]pu|cu(?:da)?\d+x?|rocm[\d-]*|nightly|windows))+")
 _CHECK = re.compile(r"(\w+)(.+)")
 
 
@@ -35,6 +37,7 @@ def judge_python(inventory: Inventory, target: Target, matrix: Matrix) -> Iterat
     case = _PythonSet(inventory, target, matrix)
     for name, build in sorted(inventory.builds.items()):
         if reading := build.python:
+            yield from case.unread(build, reading)
             yield from case.removed_names(build, reading)
             yield from case.checks(build, reading)
             if inventory.extent in (Extent.RESOLVED, Extent.EXACT) or name in inventory.named:
@@ -88,6 +91,14 @@ class _PythonSet:
         read = {module: each for each in builds if each.python for module in each.python.modules}
         return {**read, **self._libraries}
 
+    @cached_property
+    def _likely_owners(self) -> Mapping[str, Build]:
+        """The same for builds whose source was not read, by their names and native libraries."""
+        builds = self.inventory.builds.values()
+        flavours = {m[1]: each for each in builds if (m := _FLAVOUR.fullmatch(each.name))}
+        native = {e.path.partition("/")[0]: b for b in builds for e in b.contents.libraries}
+        return {**flavours, **native}
+
     def _requirers(self, name: str) -> set[str]:
         return self._required.get(name, set()) - {"", name}
 
@@ -122,6 +133,12 @@ class _PythonSet:
         if found is None or _has_start(dotted, self._patches):
             return None
         return found._replace(project=library.name)
+
+    def unread(self, build: Build, reading: PythonReading) -> Iterator[Finding]:
+        if reading.outage:
+            message = f"whether {build.label} imports is not known: {reading.outage}"
+            verdict = Verdict.UNKNOWN if build.name in self.inventory.named else Verdict.RUNS
+            yield Finding(Code.INDEX_UNREACHABLE, verdict, build.name, message, warn=True)
 
     def removed_names(self, build: Build, reading: PythonReading) -> Iterator[Finding]:
         """One finding for each library: the oldest certain removal, or the latest probable one."""
@@ -165,7 +182,8 @@ class _PythonSet:
             return self._owners[module]
         builds = self.inventory.builds
         names = (*providers.vetted_projects(module), canonicalize_name(module))
-        return next((builds[each] for each in names if each in builds), None)
+        named = (builds[each] for each in names if each in builds)
+        return next(named, None) or self._likely_owners.get(module)
 
     def checks(self, build: Build, reading: PythonReading) -> Iterator[Finding]:
         by_module: dict[str, list[tuple[str, Use]]] = {}
