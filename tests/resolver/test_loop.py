@@ -132,3 +132,10 @@ def test_a_provider_that_has_no_wheel_for_this_python_gets_an_older_python(resol
     result = resolve("app", *H100, "--python-version=3.14", "--torch-index-url=none")
     minor = sys.version_info.minor
     assert result.code == 1 and f"older Python: with 3.{minor}, torch 2.14" in result.stdout
+
+
+@pytest.mark.parametrize(("extra", "torch"), [("detector", "2.15.0"), ("all", "2.16.0")])
+def test_a_dependency_that_an_extra_is_named_for_has_to_import(resolve, world, extra, torch):
+    world.index.add(stack.torch("2.15.0", "cu130"), app("1.0", AT_IMPORT, name="detector"))
+    world.index.add(app("1.0", "", "torch", f"detector; extra == '{extra}'"))
+    assert versions(resolve(f"app[{extra}]", *H100))["torch"] == torch

@@ -103,8 +103,11 @@ class _PythonSet:
         return self._required.get(name, set()) - {"", name}
 
     def _is_asked_for(self, name: str) -> bool:
-        """Whether the user means to use it: it was named, or nothing else explains it."""
-        return name in self.inventory.named or not self._requirers(name)
+        """Whether the user means to use it: it or an extra of its name was asked for, as in
+        ``layoutparser[effdet]``, or nothing else explains it."""
+        inventory, users = self.inventory, self._requirers(name)
+        chosen = (inventory.extras.get(each, ()) for each in users & inventory.named)
+        return name in inventory.named or not users or any(name in each for each in chosen)
 
     def _is_imported(self, name: str, seen: frozenset[str] = frozenset()) -> bool:
         """Whether importing what was asked for imports it, for all that the readings show."""
