@@ -119,6 +119,7 @@ def test_the_manual_names_everything_public():
     assert all(getattr(api, name) for name in api.__all__)
 
 
+@pytest.mark.slow
 def test_the_manuals_example_runs(world, computer, capfd):
     computer.driver(fakes.GTX_1080, version="580.95.05")
     exec(re.search(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1], {})

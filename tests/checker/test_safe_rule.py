@@ -120,6 +120,7 @@ setup(install_requires=deps_list("torch"))"""
     assert places(check({"setup.py": setup}, "--json", gpu="V100"), "no-kernel") == ["setup.py:1"]
 
 
+@pytest.mark.slow
 def test_many_files_give_each_cause_once_in_a_screenful(check):
     files = {f"demo{n}/requirements.txt": f"torch==2.{n % 6 + 1}.0" for n in range(30)}
     files |= {f"n{n}.ipynb": notebook("!pip install tqdm") for n in range(10)}

@@ -72,6 +72,7 @@ def test_branches_beyond_the_limit_make_the_verdict_unknown(gpupip, torch):
     assert (result.code, "not-judged" in result.codes) == (3, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["big.ipynb", "install.sh"])
 def test_one_file_beyond_a_limit_leaves_the_others_judged(gpupip, torch, monkeypatch, name):
     monkeypatch.setattr(files, "MAX_TEXT_BYTES", 1 << 20)

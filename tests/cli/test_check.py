@@ -213,6 +213,7 @@ SAMPLES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pattern", SAMPLES)
 def test_the_shared_samples(gpupip, shared, pattern):
     (path,) = (shared / "samples" / "locks").glob(pattern)

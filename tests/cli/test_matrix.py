@@ -119,6 +119,7 @@ def test_other_machines_see_their_own_builds(gpupip, words, builds):
     assert "runs" in {each["results"][0]["verdict"] for each in found}
 
 
+@pytest.mark.slow
 def test_a_named_python_hides_builds_without_a_wheel_for_it(gpupip):
     def versions(*words):
         result = gpupip("matrix", "torch<2.6", "--generations", *LINUX[:2], *words, "--json")

@@ -13,6 +13,7 @@ def test_the_answer_is_that_pips_own(gpupip, make_venv, words):
     assert gpupip("--python", venv.root, *words) == venv.pip(*words)
 
 
+@pytest.mark.slow
 def test_an_environment_without_pip_is_served_too(gpupip, make_venv, monkeypatch):
     monkeypatch.setenv("GPUPIP_PYTHON", str(make_venv(None).unpack(wheel("app")).root))
     assert gpupip("list", "--format=json").ok().json == [{"name": "app", "version": "1.0"}]

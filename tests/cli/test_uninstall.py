@@ -131,6 +131,7 @@ def test_a_wheel_that_is_out_of_reach_is_reported(gpupip, working, index):
     assert (working.site_packages / "nvidia/cudnn/lib/libcudnn.so.9").exists()
 
 
+@pytest.mark.slow
 def test_the_links_follow_what_is_installed(gpupip, working, index):
     index.add(frameworks.ctranslate2(), frameworks.onnxruntime_gpu("1.23.0", 12), *RUNTIME)
     gpupip("install", "ctranslate2", "onnxruntime-gpu", *H100).ok()

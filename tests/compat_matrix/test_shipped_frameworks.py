@@ -30,6 +30,7 @@ def test_an_older_readers_reading_counts_only_in_the_stack(tmp_path):
     assert MatrixFile(tmp_path / "m").names() == ["torch"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("gpu", "verdict"), [("A100", "runs"), ("K80", "fails")])
 def test_check_judges_a_framework_offline(gpupip, gpu, verdict):
     Path("requirements.txt").write_text("torch==2.7.1\nbitsandbytes==0.46.1\n")

@@ -77,6 +77,7 @@ def test_an_import_that_crashes_is_laid_at_torchs_door_once(prove, venv):
     assert finding(result, "run-crashed")["package"] == "torch"
 
 
+@pytest.mark.slow
 def test_a_predicted_fault_that_shows_is_no_disagreement(prove, venv):
     venv.unpack(stack.torchvision("0.25.0", "cu128", torch="2.10.0", files=NMS))
     assert alarms(prove("nms@cuda:0=raise")) == {"abi-mismatch", "run-failed"}
@@ -84,6 +85,7 @@ def test_a_predicted_fault_that_shows_is_no_disagreement(prove, venv):
     assert (result.code, alarms(result)) == (1, {"abi-mismatch", "run-disagrees"})
 
 
+@pytest.mark.slow
 def test_another_extension_is_imported(prove, venv):
     broken = {"ops/__init__.py": "raise ImportError('undefined symbol: x')\n"}
     venv.unpack(stack.extension("ops", "1", "cu130", torch="2.11.0"))

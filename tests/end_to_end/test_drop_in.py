@@ -111,6 +111,7 @@ def test_a_pasted_nightly_channel_and_other_sources(world, env_for, install, too
     assert expected.items() <= venv.installed().items()
 
 
+@pytest.mark.slow
 @TOOLS
 def test_a_hashed_wheelhouse_into_a_target_folder(world, env_for, install, tool):
     dists = [stack.torch("2.10.0+cu128"), *stack.runtime("cu128")]
@@ -231,6 +232,7 @@ class TestWithoutAGpuPackage:
     def test_it_goes_to_the_oldest_pip_too(self, env_for, install):
         assert "Successfully installed cv-1.0" in install(env_for(OLDEST), "cv").ok().stdout
 
+    @pytest.mark.slow
     def test_numpy_2_is_kept_from_an_old_torch_unless_asked_for(self, env_for, install):
         venv = env_for().unpack(stack.torch("2.2.2", "cu121"))
         assert "numpy 1.26.4, because the installed torch" in install(venv, "cv").ok().stderr

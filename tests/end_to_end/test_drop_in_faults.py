@@ -101,6 +101,7 @@ def test_ctrl_c_between_torch_and_its_companion(gpupip, wrong, monkeypatch, visi
     assert not list(wrong.site_packages.glob("torchvision-*/REQUESTED"))
 
 
+@pytest.mark.slow
 def test_a_second_gpupip_plans_only_when_the_first_is_done(wrong, index):
     words = [*GPUPIP, "install", "torch", *H100, "--python", str(wrong.root)]
     with locks.folder_lock(Path(os.path.realpath(wrong.site_packages)), SILENT):

@@ -81,6 +81,7 @@ def test_a_missing_module_is_added_from_the_package_s_own_extra(install, world):
     assert {each["name"]: each["version"] for each in result.json["install"]}["lib"] == "1"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("advice", "code"),
     [
@@ -97,6 +98,7 @@ def test_an_error_s_own_advice_is_taken_if_an_extra_has_it(install, world, advic
     assert result.code == code and "other-1" not in result.stderr
 
 
+@pytest.mark.slow
 def test_an_import_that_does_not_end_is_unknown(install, world, monkeypatch):
     monkeypatch.setitem(try_imports.__kwdefaults__, "timeout", 0.3)
     world.index.add(app("import time\ntime.sleep(60)"))
@@ -136,6 +138,7 @@ def test_a_provider_goes_back_to_the_package_s_time(install, dated, use):
     install.python("import app").ok()
 
 
+@pytest.mark.slow
 def test_a_broken_release_gives_way_to_the_series_before(install, world):
     """As transformers 5.0.0 does beside torch 2.2, which the later ones do not take."""
     for version, code, floor in (("1.0", "", 2), ("2.0", "Undefined", 2), ("3.0", "", 9)):
@@ -170,6 +173,7 @@ def test_a_mend_keeps_to_the_requirements_of_what_was_added(install, world):
     assert (installed["helper"], installed["lib"]) == ("1", "2")
 
 
+@pytest.mark.slow
 def test_a_pin_that_forbids_the_mending_is_obeyed(install, dated):
     dated(y2022=lib("1.0", "old = 1"), y2023=app("from lib import old"), y2024=lib("2.0", ""))
     result = install("app", "lib==2.0")

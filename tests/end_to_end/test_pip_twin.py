@@ -242,6 +242,7 @@ def test_pre_is_not_advised_where_it_would_be_refused(world, gpupip):
     assert "--pre" not in result.stderr
 
 
+@pytest.mark.slow
 def test_a_locked_folder_needs_no_hash_though_pip_wants_one(lay_out, make_venv, gpupip, uv):
     words, venv = lay_out(Case("-r pylock.toml", files=lock(FOLDER))), make_venv(None)
     gpupip("install", "--python", venv.root, *words, *H100).ok()

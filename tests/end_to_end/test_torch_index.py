@@ -252,10 +252,12 @@ class TestPatience:
         world.torch_index.fail("/whl/torch/", 503, times=3)
         assert version(resolve("torch", *self.WINDOWS)) == "2.16.0+cu132"
 
+    @pytest.mark.slow
     def test_constraints_wait_for_it_beside_a_working_set(self, gpupip, world):
         world.torch_index.fail("/whl/torch/", 503, times=3)
         assert "torch===2.14.1+cu126" in gpupip("constraints", "torch", *GTX_1080).ok().stdout
 
+    @pytest.mark.slow
     def test_beside_a_working_set_it_is_asked_briefly(self, resolve, world):
         world.torch_index.fail("", STALL)
         result = resolve("torch", *H100, "--timeout", "0.5").ok()

@@ -75,6 +75,7 @@ class TestFindingLibraries:
         script = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).opens())"
         return venv.run("-c", script, path).ok().stdout == "1\n"
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("beside", [(), ("torch",), ("torch==2.40.0",)])
     def test_the_real_loader_finds_cublas_after_an_install(self, here, venv, opener, beside):
         assert here("install", "ctranslate2", *beside).ok().json["verdict"] == "runs"
@@ -117,6 +118,7 @@ class TestFindingLibraries:
         result = check("torch", "ctranslate2")
         assert result.code == 1 and "nvidia-cublas-cu12" in text(result)
 
+    @pytest.mark.slow
     def test_a_library_that_names_no_folder_gets_them_on_import(self, here, index, venv):
         index.add(onnxruntime_gpu("1.90", 12))
         result = here("install", "onnxruntime-gpu").ok()
@@ -148,6 +150,7 @@ class TestFindingLibraries:
 
 
 class TestOneCudaMajor:
+    @pytest.mark.slow
     def test_jax_for_cuda_12_takes_torch_along(self, here, index, venv):
         index.add(*jax("0.90"))
         here("install", "torch", "jax[cuda12]").ok()

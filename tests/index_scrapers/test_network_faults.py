@@ -202,6 +202,7 @@ def test_a_compressed_page_that_is_cut_short(resolve, index):
     assert_no_answer(resolve(), "broke off")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("what", ["page", "file"])
 def test_a_trickle_counts_as_a_stall(gpupip, what):
     def trickle(connection, _):

@@ -13,7 +13,7 @@ from gpupip.compat_matrix.judge import judge
 from gpupip.index_scrapers.catalog import Catalog
 from gpupip.index_scrapers.links import Link
 from gpupip.index_scrapers.settings import IndexSettings
-from tests.support import stack
+from tests.support import seeds, stack
 from tests.support.targets import target
 from tests.support.wheels import wheel
 
@@ -96,7 +96,7 @@ def pins(builds):
     return {name: str(build.version) for name, build in builds.items()}
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", seeds(40, quick=10))
 def test_it_finds_the_best_set_whenever_one_works(gpupip, resolve, index, seed):
     rng = random.Random(seed)
     files = random_index(rng)

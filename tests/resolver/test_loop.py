@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support import stack
+from tests.support import seeds, stack
 from tests.support.wheels import wheel
 from tests.support.world import GTX_1080, H100, RTX_5090
 
@@ -20,7 +20,6 @@ def app(version, code, *requires, name="app"):
     return wheel(name, version, files=files, requires=requires or ["torch"])
 
 
-SLOW = pytest.mark.slow
 AT_IMPORT = "script = torch.jit.script"
 IN_A_FUNCTION = "def export():\n    return torch.jit.script"
 
@@ -100,7 +99,7 @@ def test_a_hint_keeps_the_value_of_an_option_that_is_also_a_requirement(resolve,
     assert words[words.index("--only-binary") + 1] == "triton"
 
 
-@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(n, marks=SLOW) for n in range(3, 12))])
+@pytest.mark.parametrize("seed", seeds(12, quick=3))
 def test_every_command_in_a_hint_succeeds(resolve, world, gpupip, seed):
     rng = random.Random(seed)
     pin = rng.choice(["==2.5.1", "<2.6", "==2.16.0", ">=2.13"])

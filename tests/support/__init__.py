@@ -16,5 +16,12 @@
 
 from pathlib import Path
 
+import pytest
+
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 """Samples and cases that lie beside some checkouts. The ``shared`` fixture skips without them."""
+
+
+def seeds(count, *, quick):
+    """For a property test, of whose seeds only the first *quick* are in the quick set."""
+    return [*range(quick), *(pytest.param(n, marks=pytest.mark.slow) for n in range(quick, count))]
