@@ -66,7 +66,8 @@ def read_python(
     package.read_the_rest(is_removed)
     setup = archive.text("setup.py") if "setup.py" in archive.members else ""
     reading = package.reading(tops, is_removed, read_placeholder(archive, setup))
-    return with_toolkit_uses(reading, [text for _, text in package.sources.values()])
+    cu_files = sum(path.endswith(".cu") for path in archive.members)
+    return with_toolkit_uses(reading, [text for _, text in package.sources.values()], cu_files)
 
 
 def _top_modules(archive: Archive, modules: Iterable[str]) -> set[str]:
@@ -112,6 +113,11 @@ def _starts(dotted: str) -> Iterator[str]:
     return (".".join(parts[:count]) for count in range(1, len(parts) + 1))
 
 
+def _parts(modules: Iterable[str]) -> set[tuple[str, ...]]:
+    """The modules and packages just under the top one that *modules* lie in."""
+    return {tuple(module.split(".")[:2]) for module in modules}
+
+
 def _mentions(text: str) -> Iterator[str]:
     """The libraries' dotted names that a text search finds. It spares parsing most files."""
     libraries, aliases = library_modules(), dict[str, str]()
@@ -143,8 +149,9 @@ class _Package:
         """Each module's path and text."""
         self._parsed: dict[str, ModuleUses] = {}
         self._checks: dict[str, list[str]] = {}
-        self._is_bare = False
-        """Its import reaches next to nothing, so users import the modules that they want."""
+        self._reaches_little = self._is_bare = False
+        """Its import reaches next to nothing, so users import the modules that they want. That of
+        a bare package does not even reach a library."""
         self._common: list[Use] = []
         self._running: dict[tuple[str, str], Reach] = {}  # by module and function, or ""
 
@@ -217,25 +224,29 @@ class _Package:
         return []
 
     def note_common_imports(self) -> None:
-        """Once the import has been followed: of a bare package, what a third of it imports.
+        """Once the import has been followed: of a bare package, what most of its parts import.
 
         simpletransformers has an empty ``__init__``, and imports torch without requiring it.
+        rapidocr imports torch in many modules too, but all are of one optional engine.
         """
-        self._is_bare = len(self._parsed) <= _FEW_MODULES
-        if not self._is_bare:
-            return
+        self._reaches_little = len(self._parsed) <= _FEW_MODULES
+        imported = (name for place in self._running for name in self._block(*place).imports)
+        uses_a_library = any(name.partition(".")[0] in library_modules() for name in imported)
+        self._is_bare = self._reaches_little and not uses_a_library
         importers: dict[str, list[str]] = {}
-        for module, (_, text) in self.sources.items():
+        for module, (_, text) in self.sources.items() if self._is_bare else ():
             for top in set(_UNGUARDED.findall(text)):
                 importers.setdefault(top, []).append(module)
-        count = len({module for modules in importers.values() for module in modules})
-        least = max(_FEWEST_IMPORTERS, count / 3)
-        common = ((top, modules) for top, modules in importers.items() if len(modules) >= least)
-        self._common = [Use(top, Reach.SCRIPT, min(modules)) for top, modules in common]
+        every = _parts(module for modules in importers.values() for module in modules)
+        self._common = [
+            Use(top, Reach.SCRIPT, min(modules))
+            for top, modules in importers.items()
+            if len(modules) >= _FEWEST_IMPORTERS and 2 * len(_parts(modules)) > len(every)
+        ]
 
     def read_the_rest(self, is_removed: Callable[[str], bool]) -> None:
         """Parse the other modules that matter, and in which a removed name seems to occur."""
-        is_large = len(self.sources) > LARGE_PACKAGE and not self._is_bare
+        is_large = len(self.sources) > LARGE_PACKAGE and not self._reaches_little
         for module in self._central_modules() if is_large else self.sources:
             if module in self._parsed or _NOT_THE_PACKAGE.fullmatch(module.partition(".")[0]):
                 continue

@@ -20,11 +20,13 @@ _NVIDIA_WHEELS = re.compile(r"""["']nvidia["'./]|import nvidia\b|from nvidia\b""
 _COMPILES = re.compile(r"\b(?:load|load_inline|_jit_compile)\(")
 _CUDA_SOURCE = re.compile(r"""\.cu["']|cuda_sources""")
 _MOST_MODULES = 150  # in a larger package, a kernel or a library serves one of many features
+_MODULES_FOR_A_CU_FILE = 10  # nerfacc has 4 for each; easyocr, which compiles one option, has 21
 
 
-def with_toolkit_uses(reading: PythonReading, texts: Sequence[str]) -> PythonReading:
+def with_toolkit_uses(reading: PythonReading, texts: Sequence[str], cu_files: int) -> PythonReading:
     few = texts if len(texts) <= _MOST_MODULES else ()
-    builders = (text for text in few if "cpp_extension" in text)
+    is_main_job = len(texts) <= _MODULES_FOR_A_CU_FILE * max(1, cu_files)
+    builders = (text for text in few if is_main_job and "cpp_extension" in text)
     trees = filter(None, map(parse, filter(_OPENS_CUDA.search, few)))
     loaders = (text for text in texts if "nvidia" in text and _LOADS.search(text))
     return replace(

@@ -226,10 +226,19 @@ def test_a_module_whose_absence_raises_is_imported(read, test, needed):
 
 
 @pytest.mark.parametrize(
-    ("users", "others", "needed"), [(5, 9, True), (5, 11, False), (4, 0, False)]
+    ("users", "count", "others", "needed"),
+    [("app", 5, 4, True), ("app", 5, 5, False), ("app", 4, 0, False), ("app/engine", 20, 2, False)],
 )
-def test_behind_an_empty_init_what_many_modules_import_is_needed(read, users, others, needed):
-    files = {f"app/model{n}.py": "from torch import nn" for n in range(users)}
+def test_behind_an_empty_init_what_most_parts_import_is_needed(read, users, count, others, needed):
+    files = {f"{users}/model{n}.py": "from torch import nn" for n in range(count)}
     files |= {f"app/tool{n}.py": "import os\nif fast:\n  import torch" for n in range(others)}
     reading = read({"app/__init__.py": "", **files})
     assert [use[:2] for use in reading.imports] == [("torch", SCRIPT)] * needed
+
+
+@pytest.mark.parametrize(("cu_files", "compiles"), [(1, False), (3, True)])
+def test_one_kernel_among_many_modules_is_not_the_package_s_job(read, cu_files, compiles):
+    files = {f"app/part{number}.py": "" for number in range(25)}
+    files |= {f"app/{number}.cu": "" for number in range(cu_files)}
+    files["app/__init__.py"] = "cpp_extension.load('ops', ['0.cu'])"
+    assert read(files).compiles == compiles
