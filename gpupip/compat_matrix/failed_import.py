@@ -12,7 +12,8 @@ from packaging.version import Version
 class Role(enum.IntEnum):
     """What a module is to the project that was asked for. A higher value matters more."""
 
-    OTHER_SCRIPT = 0
+    OPTIONAL = 0
+    """Another script's module, or a package that only came along."""
     SCRIPT = 1
     """The module of the console script that has the project's name."""
     PACKAGE = 2

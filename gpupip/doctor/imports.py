@@ -8,6 +8,7 @@ from functools import cached_property
 from importlib.metadata import PathDistribution
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from gpupip.binaries.file_roles import is_linkable
 from gpupip.binaries.python_package import main_modules
@@ -22,6 +23,8 @@ from gpupip.progress import SILENT, Progress
 from gpupip.tracebacks import root_cause
 
 _DEEPEST_PART = 2
+# An earlier one imports setuptools without requiring it, which torch.compile would find out.
+_SOUND_TRITON = Version("3.3")
 
 
 def _modules(installed: Distribution, extras: Iterable[str]) -> dict[str, Role]:
@@ -43,7 +46,7 @@ def _modules(installed: Distribution, extras: Iterable[str]) -> dict[str, Role]:
         scripts = []
     own_names = {installed.name, *map(canonicalize_name, modules)}
     for script in scripts:
-        role = Role.SCRIPT if canonicalize_name(script.name) in own_names else Role.OTHER_SCRIPT
+        role = Role.SCRIPT if canonicalize_name(script.name) in own_names else Role.OPTIONAL
         modules[script.module] = max(role, modules.get(script.module, role))
     return modules
 
@@ -62,13 +65,16 @@ def try_imports(
     """
     present = (name for name in names if name in installed)
     modules = {name: own for name in present if (own := _modules(installed[name], names[name]))}
+    imported, triton = list(modules), installed.get("triton")
+    if modules and triton and triton.version < _SOUND_TRITON:
+        modules.setdefault(triton.name, {"triton": Role.OPTIONAL})
     owners = _Owners(installed)
     failures: dict[tuple[str, str], FailedImport] = {}
     for result in run_imports(python, modules, timeout=timeout, progress=progress):
         if result.status != "ok":
             failure = owners.blame(result, modules[result.package].get(result.module, Role.PACKAGE))
             failures.setdefault((failure.user, failure.error), failure)
-    return list(modules), list(failures.values())
+    return imported, list(failures.values())
 
 
 class _Owners:

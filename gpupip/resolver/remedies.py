@@ -108,7 +108,8 @@ def worthwhile(after: Aftermath, first: Aftermath) -> Iterator[Remedy]:
         if fault.verdict is Verdict.FAILS or fault.severity == "note":
             continue
         probable = not fault.verdict and fault.code is not Code.HARMS_INSTALLED
-        if probable and not session.offers.is_named(fault.package or ""):
+        seen = fault.code is Code.IMPORT_FAILED
+        if probable and not (seen or session.offers.is_named(fault.package or "")):
             continue
         if fault.avoid:
             provider = parse_pep508(fault.avoid).name

@@ -7,6 +7,7 @@ import pytest
 
 from gpupip.doctor.imports import try_imports
 from gpupip.tracebacks import root_cause
+from tests.support import stack
 from tests.support.cli import run
 from tests.support.wheels import wheel
 from tests.support.world import H100
@@ -230,6 +231,15 @@ def test_a_script_that_needs_an_extra_gets_it_at_once_or_is_a_warning(install, w
     )
     assert install("app").ok().stderr.count("mending that") == available
     assert install.python("import app.cli").code == (not available)
+
+
+@pytest.mark.slow
+def test_an_old_triton_gets_the_setuptools_that_it_imports(install, world):
+    files = {"triton/__init__.py": "import setuptools"}
+    world.index.add(wheel("triton", "3.1.0.1", files=files), wheel("setuptools", "80.0"))
+    world.index.add(stack.torch("2.5.2", "cu124", requires=["triton==3.1.0.1"]))
+    assert "imported: torch\n" in install("torch==2.5.2").ok().stderr
+    install.python("import triton").ok()
 
 
 def test_the_part_that_an_extra_names_is_imported(install, world):

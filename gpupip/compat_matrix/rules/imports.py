@@ -105,7 +105,7 @@ def _fault(failure: FailedImport, inventory: Inventory, target: Target, matrix: 
         related = [need.name for need in needs if not is_support(need.name)]
     # A script may well be meant for those who chose an extra, as that of rembg is.
     optional = bool(add) and providers.from_extras(line_name(add[0]), user, target) is not None
-    essential = failure.role > (Role.SCRIPT if optional else Role.OTHER_SCRIPT)
+    essential = failure.role > (Role.SCRIPT if optional else Role.OPTIONAL)
     where = "" if failure.user == failure.package else f" in {user.label}"
     fix = f"add {listing(add)}" if add else f"use {removal.bound}" if removal else None
     if fix is None and top and not failure.provider:
