@@ -7,6 +7,7 @@ import enum
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import starmap
 
 from gpupip.binaries.python_source import children, dotted, walk
 
@@ -118,10 +119,21 @@ def insisted_on(node: ast.If) -> Iterator[str]:
     """The modules without which it raises, as ``if not is_torch_available(): raise …`` does."""
     for branch, holds in ((node.body, False), (node.orelse, True)):
         if branch and isinstance(branch[-1], ast.Raise) and not any(map(returns, branch)):
-            for part, is_true in conditions(node.test, holds=holds):
-                asked = _ASKS_FOR_A_MODULE.fullmatch(ast.unparse(part))
-                if asked and is_true != bool(asked["absent"]):
-                    yield (asked["called"] or asked["flag"] or "").lower() or asked["quoted"]
+            yield from filter(None, starmap(_present, conditions(node.test, holds=holds)))
+
+
+def asks_only_for(test: ast.expr) -> str:
+    """The module whose presence is all that *test* asks about, or ``""``."""
+    (first, *others) = conditions(test, holds=True)
+    return "" if others else _present(*first)
+
+
+def _present(test: ast.expr, is_true: bool) -> str:
+    """The module that is installed if *test* comes out so, or ``""``."""
+    asked = _ASKS_FOR_A_MODULE.fullmatch(ast.unparse(test))
+    if asked is None or is_true == bool(asked["absent"]):
+        return ""
+    return (asked["called"] or asked["flag"] or "").lower() or asked["quoted"]
 
 
 def returns(node: ast.AST) -> bool:

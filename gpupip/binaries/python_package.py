@@ -23,6 +23,9 @@ from gpupip.compat_matrix.removals import library_modules
 LARGE_PACKAGE = 200
 """In a package of more modules, a module that few others import is not searched."""
 _CENTRAL_SHARE = 0.05
+_CORE_SHARE = 0.15
+"""A large package is of no use without a module that so many others import, such as
+``diffusers.pipelines.pipeline_utils``."""
 _MOST_ALIASES = 8
 _FEW_MODULES = 3
 _FEWEST_IMPORTERS = 5
@@ -152,6 +155,7 @@ class _Package:
         self._reaches_little = self._is_bare = False
         """Its import reaches next to nothing, so users import the modules that they want. That of
         a bare package does not even reach a library."""
+        self._core: set[tuple[str, str]] = set()
         self._common: list[Use] = []
         self._running: dict[tuple[str, str], Reach] = {}  # by module and function, or ""
 
@@ -172,12 +176,17 @@ class _Package:
 
     def follow(self, modules: Iterable[str], reach: Reach) -> None:
         """Note all that surely runs when *modules* are imported."""
+        self._running |= dict.fromkeys(self._reached(modules), reach)
+
+    def _reached(self, modules: Iterable[str]) -> set[tuple[str, str]]:
+        """The further blocks that surely run when *modules* are imported."""
+        reached: set[tuple[str, str]] = set()
         waiting = [(each, "") for module in modules for each in self._own(module)]
         while waiting:
             place = waiting.pop()
-            if place in self._running:
+            if place in self._running or place in reached:
                 continue
-            self._running[place] = reach
+            reached.add(place)
             block = self._block(*place)
             for name in (name for name, chance in block.imports.items() if chance is Chance.SURE):
                 waiting += ((each, "") for each in self._own(name))
@@ -185,6 +194,7 @@ class _Package:
                 waiting += self._callee(name, self.sources)
             if not place[1]:
                 waiting += ((each, "") for each in self._listed_imports(place[0]))
+        return reached
 
     def _listed_imports(self, package: str) -> Iterator[str]:
         """What it imports by listing its own folder, as a registry of models does."""
@@ -247,14 +257,17 @@ class _Package:
     def read_the_rest(self, is_removed: Callable[[str], bool]) -> None:
         """Parse the other modules that matter, and in which a removed name seems to occur."""
         is_large = len(self.sources) > LARGE_PACKAGE and not self._reaches_little
-        for module in self._central_modules() if is_large else self.sources:
+        shares = self._shares() if is_large else dict.fromkeys(self.sources, 1.0)
+        if is_large:
+            self._core = self._reached(each for each in shares if shares[each] >= _CORE_SHARE)
+        for module in (each for each in self.sources if shares[each] >= _CENTRAL_SHARE):
             if module in self._parsed or _NOT_THE_PACKAGE.fullmatch(module.partition(".")[0]):
                 continue
             if any(map(is_removed, _mentions(self.sources[module][1]))):
                 self._module(module)
 
-    def _central_modules(self) -> list[str]:
-        """The modules that many others import, as ``transformers.modeling_utils`` is."""
+    def _shares(self) -> dict[str, float]:
+        """For each module, the share of the package's modules that import it."""
         counts: Counter[str] = Counter()
         for module, (path, text) in self.sources.items():
             parts = [*module.split("."), *(["__init__"] if path.endswith("/__init__.py") else [])]
@@ -265,10 +278,9 @@ class _Package:
                     if not indent
                 }
             )
-        least = len(self.sources) * _CENTRAL_SHARE
-        return [module for module in self.sources if counts[module] >= least]
+        return {module: counts[module] / len(self.sources) for module in self.sources}
 
-    def _blocks(self) -> Iterator[tuple[str, Block, Reach]]:
+    def _blocks(self) -> Iterator[tuple[tuple[str, str], Block, Reach]]:
         """Every block that was parsed, but for those that are only ever entered under a guard."""
         chances: dict[tuple[str, str], Chance] = {}
         for found in self._parsed.values():
@@ -282,9 +294,10 @@ class _Package:
         for module, found in sorted(self._parsed.items()):
             for function, block in {"": found.body, **found.functions}.items():
                 guarded = Chance.GUARDED in (chances.get((module, e)) for e in ("", function))
-                if (module, function) in self._running or not guarded:
+                place = module, function
+                if place in self._running or place in self._core or not guarded:
                     least = Reach.MODULE if self._is_bare and not function else Reach.LATER
-                    yield module, block, self._running.get((module, function), least)
+                    yield place, block, self._running.get(place, least)
 
     def _bundled(self) -> set[str]:
         """What it may import from its own folders, as setuptools does from ``_vendor``."""
@@ -301,11 +314,13 @@ class _Package:
         own = tops | self._bundled()
         uses: list[Use] = []
         imports = [*self._common]
-        for module, block, reach in self._blocks():
+        for place, block, reach in self._blocks():
+            # What the core imports may be an optional framework, but a removed name is a fault.
+            module, used = place[0], Reach.SCRIPT if place in self._core else reach
             excused = patches | self._parsed[module].probed
             for name, chance in block.uses.items():
                 if chance and name.split(".")[0] in libraries and excused.isdisjoint(_starts(name)):
-                    surely = reach if chance is Chance.SURE else Reach.LATER
+                    surely = used if chance is Chance.SURE else Reach.LATER
                     uses.append(Use(name, surely, module if is_removed(name) else ""))
             for name, chance in block.imports.items() if reach >= Reach.SCRIPT else ():
                 if chance is Chance.SURE and (top := name.partition(".")[0]):

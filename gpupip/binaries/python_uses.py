@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 import enum
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gpupip.binaries.python_guards import (
     Outcome,
+    asks_only_for,
     insisted_on,
     outcome,
     recovers,
@@ -141,12 +142,22 @@ class _Reader:
             _note(self.into.imports, module, chance)
         result = outcome(node.test)
         taken, other = _branches(result, chance)
+        if result is Outcome.GUARD and chance and (library := asks_only_for(node.test)):
+            self._beside(library, node.body, chance)
         self.block(node.body, taken)
         self.block(node.orelse, other)
         live = {Outcome.TRUE: node.body, Outcome.FALSE: node.orelse}.get(result, [node])
         if not any(map(returns, live)):
             return chance
         return Chance.MAYBE if result is Outcome.EITHER else Chance.GUARDED
+
+    def _beside(self, library: str, body: list[ast.stmt], chance: Chance) -> None:
+        """``if is_transformers_available()`` guards against no name that transformers removed."""
+        apart = replace(self, into=Block(), scope=dict(self.scope), deferred=[])
+        apart.block(body, chance)
+        for name, sure in apart.into.uses.items():
+            if name.partition(".")[0] == library:
+                _note(self.into.uses, name, sure)
 
     def _try(self, node: ast.Try, chance: Chance) -> Chance:
         guarded = any(map(recovers, node.handlers))

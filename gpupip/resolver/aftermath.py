@@ -52,7 +52,7 @@ class Aftermath:
         if any(map(ctypes_libraries, read)):
             return True
         uses = (use for build in read if build.python for use in build.python.imports)
-        return any(traits(use.name).in_stack for use in uses)
+        return any(traits(use.name).in_stack or has_entry(use.name) for use in uses)
 
     @cached_property
     def inventory(self) -> Inventory:

@@ -98,6 +98,8 @@ SOURCES = [
         },
     ),
     (IMPORT, "import torch\nTORCH_GREATER_2 = 1\nif TORCH_GREATER_2:\n  torch.jit.script"),
+    (IMPORT, "HAS_TORCH = True\nif HAS_TORCH:\n  from torch.jit import script"),
+    (None, "HAS_FLAX = False\nif HAS_FLAX:\n  from torch.jit import script"),
     (IMPORT, {"app/__init__.py": WALK, "app/nets/__init__.py": USE}),
     (IMPORT, {"app/__init__.py": SCAN, "app/a_arch.py": USE}),
     (IMPORT, "__import__('torch.jit.script')"),
@@ -157,7 +159,10 @@ def test_in_a_large_package_only_what_many_modules_import_counts(read):
     assert reach_of(read({**models, "app/base.py": "", "app/corner.py": USE})) is MODULE
     models |= {f"app/{name}.py": "" for name in "abc"} | {"app/__init__.py": "from . import a,b,c"}
     assert reach_of(read({**models, "app/base.py": "", "app/corner.py": USE})) is None
-    assert reach_of(read({**models, "app/base.py": USE})) is LATER
+    core = read({**models, "app/base.py": "from . import corner", "app/corner.py": USE})
+    assert reach_of(core) is SCRIPT and not core.imports
+    few = {f"app/model{number}.py": "" for number in range(20, LARGE_PACKAGE)}
+    assert reach_of(read({**models, **few, "app/base.py": USE})) is LATER
 
 
 @pytest.mark.parametrize("text", ["def (", "\0", "(" * 5000, "x = " + "a+" * 3000 + "a"])
