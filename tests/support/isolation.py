@@ -36,7 +36,8 @@ _DROPPED = re.compile(
     r"|PYTHONDONTWRITEBYTECODE|JPY_.*|MPLBACKEND",
     re.IGNORECASE,
 )
-_KEPT = {"PIP_CERT", "UV_SYSTEM_CERTS", "UV_NATIVE_TLS"}
+_KEPT = {"UV_SYSTEM_CERTS", "UV_NATIVE_TLS"}
+_AUTHORITIES = ("PIP_CERT", "REQUESTS_CA_BUNDLE")
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _RESERVED = re.compile(r"(.*\.)?(invalid|test|example|example\.(com|org|net))")
 
@@ -86,8 +87,11 @@ def _variables(home, network):
         proxy, direct = (own_proxy, direct) if own_proxy else (proxy, direct + _pypi_hosts())
     # Programs disagree on which case wins, so tests that set a proxy need only think of one.
     proxies = {"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": ",".join(direct)}
-    if not network:  # no public authority is needed, and each command would load them all
-        kept.pop("PIP_CERT", None)
+    for name in _AUTHORITIES:
+        kept.pop(name, None)
+    if network:  # which may be inside a test that has none, to fetch pip
+        kept |= {name: _CALLER[name] for name in _AUTHORITIES if name in _CALLER}
+    else:  # no public authority is needed, and each command would load them all
         kept["REQUESTS_CA_BUNDLE"] = str(home / "system")
     return {
         **kept,
