@@ -141,23 +141,24 @@ def _contents(distribution: Distribution, files: Folder, cache: Cache | None) ->
     return contents
 
 
-def keep_reading(distribution: Distribution, wheel: Build, cache: Cache) -> None:
+def keep_reading(distribution: Distribution, wheel: Build, sha256: str, cache: Cache) -> None:
     """Spare the reading of a distribution that has just been installed from *wheel*.
 
-    The reading of a wheel may lack C++ symbols and optional libraries, and then does not serve.
+    The reading of a wheel may lack C++ symbols and optional libraries. That of the first copy to
+    be installed from the same bytes then serves in its place.
     """
     own = traits(wheel.name)
     partial = own.role or own.optional or wheel.contents.torch_abi == "c++"
-    if wheel.evidence != "measured" or partial or is_runtime(wheel.name):
+    if wheel.evidence != "measured" or is_runtime(wheel.name) or (partial and not sha256):
         return
-    with suppress(OSError):
-        files = installed_files(distribution)
+    with suppress(OSError, MalformedError):
+        files, key = installed_files(distribution), f"{__version__} wheel {sha256}"
+        contents = cache.load(_BUCKET, key) if partial else encode_contents(wheel.contents)
+        if contents is None:
+            cache.store(_BUCKET, key, encode_contents(_contents(distribution, files, cache)))
         # A twin for another Python has its modules under other names.
-        if files.members and all(each.path in files.members for each in wheel.contents.libraries):
-            record = {
-                "stamp": _stamp(distribution, files),
-                "contents": encode_contents(wheel.contents),
-            }
+        elif files.members and all(each.path in files.members for each in wheel.contents.libraries):
+            record = {"stamp": _stamp(distribution, files), "contents": contents}
             cache.store(_BUCKET, f"{distribution.location} {distribution.name}", record)
 
 

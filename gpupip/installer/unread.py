@@ -59,7 +59,7 @@ def share_readings(wheels: Sequence[Staged], destination: Destination, catalog: 
         if link and link.is_wheel and name in installed and alone:
             pick = wheel.change.pick
             read = pick.build if pick.gpu and not catalog.is_adopted(link) else catalog.known(link)
-            keep_reading(installed[name], read, catalog.cache)
+            keep_reading(installed[name], read, wheel.sha256, catalog.cache)
 
 
 def _is_unread(build: Build) -> bool:

@@ -152,8 +152,11 @@ def test_without_a_cache_nothing_is_left_in_that_of_uv(install):
     assert not unpacked_copies()
 
 
-def test_the_reading_of_a_wheel_serves_its_installed_copy(install, index, monkeypatch):
+@pytest.mark.parametrize(("project", "readings"), [("ops", 1), ("triton", 2)])
+def test_a_reading_serves_the_installed_copies(install, index, monkeypatch, project, readings):
+    """The stack's wheels are read only in part, so the first installed copy is read as well."""
     index.add(frameworks.native("ops", "1.0", {"ops/cuda_ops.so": frameworks.library()}))
+    index.add(stack.triton("9.0.0"))
     read, names = contents.read_contents, []
 
     def counted(archive, name, *rest, **options):
@@ -161,6 +164,6 @@ def test_the_reading_of_a_wheel_serves_its_installed_copy(install, index, monkey
         return read(archive, name, *rest, **options)
 
     monkeypatch.setattr(contents, "read_contents", counted)
-    install("ops")
-    install("ops")
-    assert names.count("ops") == 1
+    install(project)
+    install(project)
+    assert names.count(project) == readings
